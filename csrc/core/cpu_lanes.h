@@ -1,0 +1,253 @@
+// Lanes on the CPU: the compiler's vector types, and the few operations that they lack.
+#pragma once
+
+#include <cstring>
+#include <utility>
+
+#include "core/view.h"
+
+#if defined(__x86_64__)
+// GCC 12 warns of its own intrinsics' deliberately undefined operands.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#else
+#error "ffx builds for x86-64 and 64-bit Arm"
+#endif
+
+#define FFX_INLINE inline __attribute__((always_inline))
+#define FFX_UNROLL _Pragma("GCC unroll 64")
+#define FFX_NO_UNROLL _Pragma("GCC unroll 1")
+
+// FFX_X86(add_ps) names the intrinsic of this backend's width.
+#if defined(FFX_BACKEND_AVX512)
+#define FFX_X86(name) _mm512_##name
+#define FFX_VECTOR_BYTES 64
+#elif defined(FFX_BACKEND_AVX2)
+#define FFX_X86(name) _mm256_##name
+#define FFX_VECTOR_BYTES 32
+#else
+#ifdef __x86_64__
+#define FFX_X86(name) _mm_##name
+#endif
+#define FFX_VECTOR_BYTES 16
+#endif
+
+namespace ffx::FFX_BACKEND {
+
+constexpr int kVectorBytes = FFX_VECTOR_BYTES;
+constexpr int kLanes = kVectorBytes / 4;
+
+using Float = float __attribute__((vector_size(kVectorBytes)));
+using Int = int32_t __attribute__((vector_size(kVectorBytes)));
+using Bytes = uint8_t __attribute__((vector_size(kVectorBytes)));
+using Register = long long __attribute__((vector_size(kVectorBytes)));  // as intrinsics take it
+using Mask = Int;
+
+template <class Vector>
+FFX_INLINE Vector read(const void* from) {
+  Vector vector;
+  std::memcpy(&vector, from, sizeof vector);
+  return vector;
+}
+
+template <class Vector>
+FFX_INLINE void write(void* to, Vector vector) {
+  std::memcpy(to, &vector, sizeof vector);
+}
+
+// Element i of the result is element Order::source(i) of `a` followed by `b`.
+template <class Order, class Vector, int... I>
+FFX_INLINE Vector shuffle(Vector a, Vector b, std::integer_sequence<int, I...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, Order::source(I)...);
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){Order::source(I)...});
+#endif
+}
+
+template <class Order, class Vector>
+FFX_INLINE Vector shuffle(Vector a, Vector b) {
+  return shuffle<Order>(a, b, std::make_integer_sequence<int, sizeof a / sizeof a[0]>{});
+}
+
+template <class Vector, int... I>
+FFX_INLINE Vector count_up(std::integer_sequence<int, I...>) {
+  return Vector{I...};
+}
+
+FFX_INLINE Int lane_index() { return count_up<Int>(std::make_integer_sequence<int, kLanes>{}); }
+FFX_INLINE Float to_float(Int x) { return __builtin_convertvector(x, Float); }
+FFX_INLINE Int to_int(Float x) { return __builtin_convertvector(x, Int); }
+FFX_INLINE Float abs(Float x) { return Float(Int(x) & 0x7fffffff); }
+FFX_INLINE float sqrt(float x) { return __builtin_sqrtf(x); }
+FFX_INLINE float floor(float x) { return __builtin_floorf(x); }
+
+#ifdef FFX_X86
+FFX_INLINE Float sqrt(Float x) { return FFX_X86(sqrt_ps)(x); }
+FFX_INLINE Float floor(Float x) { return FFX_X86(floor_ps)(x); }
+#else
+FFX_INLINE Float sqrt(Float x) { return vsqrtq_f32(x); }
+FFX_INLINE Float floor(Float x) { return vrndmq_f32(x); }
+#endif
+
+FFX_INLINE bool any(Mask mask) {
+#if defined(FFX_BACKEND_AVX512)
+  return _mm512_movepi32_mask(Register(mask));
+#elif defined(FFX_X86)
+  return FFX_X86(movemask_ps)(Float(mask));
+#else
+  return vminvq_s32(mask);
+#endif
+}
+
+FFX_INLINE Bytes absolute_difference(Bytes a, Bytes b) { return (a > b ? a : b) - (a < b ? a : b); }
+
+// The sum of absolute differences between the four bytes of each lane.
+FFX_INLINE Int byte_distance(Int a, Int b) {
+  const Bytes apart = absolute_difference(Bytes(a), Bytes(b));
+#ifdef FFX_X86
+  const Register pairs = FFX_X86(maddubs_epi16)(Register(apart), FFX_X86(set1_epi8)(1));
+  return Int(FFX_X86(madd_epi16)(pairs, FFX_X86(set1_epi16)(1)));
+#else
+  return Int(vpaddlq_u16(vpaddlq_u8(apart)));
+#endif
+}
+
+// Moves the low `Size` bytes of each lane together, or apart again.
+template <int Size>
+struct Pack {
+  static constexpr int source(int i) { return (i / Size * 4 + i % Size) % kVectorBytes; }
+};
+template <int Size>
+struct Unpack {
+  static constexpr int source(int i) { return i / 4 * Size + i % 4 % Size; }
+};
+
+template <int Size>
+FFX_INLINE Int low_bytes(Int lanes) {
+  return lanes & int32_t((int64_t{1} << 8 * Size) - 1);
+}
+
+// One item of `Size` bytes a lane, from consecutive items.
+template <int Size>
+FFX_INLINE Int load_items(const void* from) {
+  if constexpr (Size == 4) return read<Int>(from);
+#if defined(FFX_BACKEND_AVX512)
+  const Bytes bytes = Bytes(_mm512_maskz_loadu_epi8(~uint64_t{0} >> (64 - Size * kLanes), from));
+#else
+  Bytes bytes{};
+  std::memcpy(&bytes, from, Size * kLanes);
+#endif
+  return low_bytes<Size>(Int(shuffle<Unpack<Size>>(bytes, bytes)));
+}
+
+template <int Size>
+FFX_INLINE void store_items(void* to, Int lanes, int count) {
+  const Bytes bytes = shuffle<Pack<Size>>(Bytes(lanes), Bytes(lanes));
+#if defined(FFX_BACKEND_AVX512)
+  _mm512_mask_storeu_epi8(to, ~uint64_t{0} >> (64 - Size * count), Register(bytes));
+#else
+  std::memcpy(to, &bytes, Size * count);
+#endif
+}
+
+// The same from column x of a row, with the row's first and last items repeated beyond it.
+template <int Size>
+__attribute__((noinline)) Int load_items_at_edge(const void* row, int x, int width) {
+  const auto* bytes = static_cast<const uint8_t*>(row);
+  Int columns = x + lane_index();
+  columns = columns < 0 ? 0 : columns < width ? columns : width - 1;
+  Int lanes{};
+  if (width < kLanes) {
+    for (int i = 0; i < kLanes; ++i) {
+      int32_t item = 0;
+      std::memcpy(&item, bytes + columns[i] * Size, Size);
+      lanes[i] = item;
+    }
+    return lanes;
+  }
+  const int first = x < 0 ? 0 : x < width - kLanes ? x : width - kLanes;
+  const Int inside = load_items<Size>(bytes + first * Size);
+#ifdef __clang__
+  for (int i = 0; i < kLanes; ++i) lanes[i] = inside[columns[i] - first];
+  return lanes;
+#else
+  return __builtin_shuffle(inside, columns - first);
+#endif
+}
+
+// The lanes that hold a T: Float for float, and Int for every integer type.
+template <class T>
+using LanesOf = std::conditional_t<std::is_same_v<T, float>, Float, Int>;
+
+template <class T>
+FFX_INLINE LanesOf<T> load(const T* from) {
+  return LanesOf<T>(load_items<sizeof(T)>(from));
+}
+
+template <class T>
+FFX_INLINE LanesOf<T> load_clamped(const T* row, int x, int width) {
+  if (x >= 0 && x + kLanes <= width) return load(row + x);
+  return LanesOf<T>(load_items_at_edge<sizeof(T)>(row, x, width));
+}
+
+FFX_INLINE Int gather_words(const void* base, Int byte_offset) {
+#if defined(FFX_BACKEND_AVX512)
+  return Int(_mm512_i32gather_epi32(Register(byte_offset), base, 1));
+#elif defined(FFX_BACKEND_AVX2)
+  return Int(_mm256_i32gather_epi32(static_cast<const int*>(base), Register(byte_offset), 1));
+#else
+  Int lanes{};
+  FFX_UNROLL
+  for (int i = 0; i < kLanes; ++i) {
+    lanes[i] = read<int32_t>(static_cast<const uint8_t*>(base) + byte_offset[i]);
+  }
+  return lanes;
+#endif
+}
+
+template <class T>
+FFX_INLINE LanesOf<T> gather(const T* base, Int index) {
+  static_assert(sizeof(T) == 4);
+  return LanesOf<T>(gather_words(base, index * 4));
+}
+
+// Pixels of `Size` bytes from among `count`. A lane's higher bytes are unspecified.
+template <int Size>
+FFX_INLINE Int gather_pixels(const uint8_t* pixels, Int index, int count) {
+  if (!any(index * Size > count * Size - 4)) return gather_words(pixels, index * Size);
+  Int lanes{};
+  for (int i = 0; i < kLanes; ++i) {
+    int32_t pixel = 0;
+    std::memcpy(&pixel, pixels + index[i] * Size, Size);
+    lanes[i] = pixel;
+  }
+  return lanes;
+}
+
+// A team works on one item together: here a register's lanes, and on CUDA a warp.
+constexpr int kTeamLanes = kLanes;
+FFX_INLINE int team_offset() { return 0; }
+
+template <int Step>
+struct Swap {
+  static constexpr int source(int i) { return i ^ Step; }
+};
+
+template <int Step = kLanes / 2>
+FFX_INLINE float team_sum(Float x) {
+  if constexpr (Step == 0) {
+    return x[0];
+  } else {
+    return team_sum<Step / 2>(x + shuffle<Swap<Step>>(x, x));
+  }
+}
+
+}  // namespace ffx::FFX_BACKEND

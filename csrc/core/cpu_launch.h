@@ -1,0 +1,74 @@
+// Loops that spread a kernel over the CPU's threads and lanes.
+#pragma once
+
+#include "core/cpu_lanes.h"
+
+namespace ffx::FFX_BACKEND {
+
+// kLanes pixels of a row. `Inside` promises that they and their neighbours are within the row.
+template <bool Inside>
+struct Pixels {
+  int x, y, width;
+
+  FFX_INLINE Int columns() const { return x + lane_index(); }
+
+  template <int Size>
+  FFX_INLINE Int load_bytes(const void* row, int dx = 0) const {
+    if constexpr (Inside) {
+      return load_items<Size>(static_cast<const uint8_t*>(row) + int64_t{x + dx} * Size);
+    }
+    return load_items_at_edge<Size>(row, x + dx, width);
+  }
+
+  template <int Size>
+  FFX_INLINE void store_bytes(void* row, Int lanes) const {
+    const int count = Inside || x + kLanes <= width ? kLanes : width - x;
+    store_items<Size>(static_cast<uint8_t*>(row) + int64_t{x} * Size, lanes, count);
+  }
+
+  // The pixels `dx` to the right of these, clamped to the row.
+  template <class T>
+  FFX_INLINE LanesOf<T> load(const T* row, int dx = 0) const {
+    return LanesOf<T>(load_bytes<sizeof(T)>(row, dx));
+  }
+
+  template <class T>
+  FFX_INLINE void store(T* row, LanesOf<T> lanes) const {
+    store_bytes<sizeof(T)>(row, Int(lanes));
+  }
+};
+
+// Calls body(i) for each i below count, handing out `grain` at a time.
+template <class Body>
+void parallel_for([[maybe_unused]] const Launch& launch, int count, [[maybe_unused]] int grain,
+                  const Body& body) {
+#ifdef _OPENMP
+#pragma omp parallel for schedule(dynamic, grain) num_threads(launch.threads) if (count > grain)
+#endif
+  for (int i = 0; i < count; ++i) body(i);
+}
+
+// Calls kernel(pixels) all over a grid. The kernel loads at most `reach` columns to either side.
+template <class Kernel>
+void for_each_pixel(const Launch& launch, int height, int width, int reach, const Kernel& shared) {
+  constexpr int kPixelsPerTask = 4096;
+  parallel_for(launch, height, ceil_div(kPixelsPerTask, width), [&](int y) {
+    // A private copy, which stores through the outputs cannot alias.
+    const Kernel kernel = shared;
+    for (int x = 0; x < width; x += kLanes) {
+      if (x >= reach && x + kLanes + reach <= width) {
+        kernel(Pixels<true>{x, y, width});
+      } else {
+        kernel(Pixels<false>{x, y, width});
+      }
+    }
+  });
+}
+
+// Calls kernel(item) with one team for each item.
+template <class Kernel>
+void for_each_team(const Launch& launch, int count, const Kernel& kernel) {
+  parallel_for(launch, count, 32, kernel);
+}
+
+}  // namespace ffx::FFX_BACKEND

@@ -1,0 +1,145 @@
+// Every CUDA launch goes through launch_blocks, which is what lets the emulator stand in.
+#pragma once
+
+#include <cstring>
+#include <stdexcept>
+#include <string>
+
+#include "core/gpu_lanes.h"
+
+namespace ffx::FFX_BACKEND {
+
+constexpr int kBlockThreads = 256;
+constexpr int kBlockWarps = kBlockThreads / kWarp;
+
+#ifdef __CUDACC__
+
+inline void check(cudaError_t status) {
+  if (status != cudaSuccess) {
+    throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status));
+  }
+}
+
+// Selects the caller's device, and afterwards the one that was current.
+class DeviceScope {
+ public:
+  explicit DeviceScope(int device) : device_(device) {
+    check(cudaGetDevice(&previous_));
+    if (previous_ != device_) check(cudaSetDevice(device_));
+  }
+  ~DeviceScope() {
+    if (previous_ != device_) cudaSetDevice(previous_);
+  }
+
+ private:
+  int device_, previous_;
+};
+
+template <class Kernel>
+__global__ void __launch_bounds__(kBlockThreads) entry(const __grid_constant__ Kernel kernel) {
+  kernel();
+}
+
+template <class T>
+FFX_INLINE T* shared_memory() {
+  extern __shared__ uint4 block_memory[];
+  return reinterpret_cast<T*>(block_memory);
+}
+
+// Runs kernel() in `blocks` blocks of kBlockThreads, on the caller's stream, without waiting.
+template <class Kernel>
+void launch_blocks(const Launch& launch, int blocks, size_t shared_bytes, const Kernel& kernel) {
+  const DeviceScope scope(launch.device);
+  const auto stream = reinterpret_cast<cudaStream_t>(launch.stream);
+  entry<<<blocks, kBlockThreads, shared_bytes, stream>>>(kernel);
+  check(cudaGetLastError());
+}
+
+inline void clear(const Launch& launch, void* memory, size_t bytes) {
+  const DeviceScope scope(launch.device);
+  check(cudaMemsetAsync(memory, 0, bytes, reinterpret_cast<cudaStream_t>(launch.stream)));
+}
+
+#else
+
+template <class T>
+T* shared_memory() {
+  return static_cast<T*>(emulator::shared_memory());
+}
+
+template <class Kernel>
+void launch_blocks(const Launch& launch, int blocks, size_t shared_bytes, const Kernel& kernel) {
+  const bool reversed = launch.backend == Backend::emulated_reversed;
+  emulator::run_grid(blocks, kBlockThreads, shared_bytes, reversed, kernel);
+}
+
+inline void clear(const Launch&, void* memory, size_t bytes) { std::memset(memory, 0, bytes); }
+
+#endif
+
+// One thread's pixel. See cpu_launch.h for what the functions do.
+struct Pixels {
+  int x, y, width;
+
+  FFX_INLINE Int columns() const { return x; }
+
+  template <int Size>
+  FFX_INLINE Int load_bytes(const uint8_t* row) const {
+    return gather_pixels<Size>(row, x, width);
+  }
+
+  template <int Size>
+  FFX_INLINE void store_bytes(uint8_t* row, Int pixel) const {
+    FFX_UNROLL
+    for (int i = 0; i < Size; ++i) row[x * Size + i] = static_cast<uint8_t>(pixel >> 8 * i);
+  }
+
+  template <class T>
+  FFX_INLINE LanesOf<T> load(const T* row, int dx = 0) const {
+    return dx == 0 ? row[x] : load_clamped(row, x + dx, width);
+  }
+
+  template <class T>
+  FFX_INLINE void store(T* row, LanesOf<T> value) const {
+    row[x] = static_cast<T>(value);
+  }
+};
+
+// A block is a tile with a warp to each row: accesses coalesce, and neighbours share the cache.
+template <class Kernel>
+struct EachPixel {
+  Kernel kernel;
+  int height, width;
+
+  FFX_INLINE void operator()() const {
+    const int across = ceil_div(width, kWarp);
+    const int x = blockIdx.x % across * kWarp + threadIdx.x % kWarp;
+    const int y = blockIdx.x / across * kBlockWarps + threadIdx.x / kWarp;
+    if (x < width && y < height) kernel(Pixels{x, y, width});
+  }
+};
+
+template <class Kernel>
+void for_each_pixel(const Launch& launch, int height, int width, int /*reach*/,
+                    const Kernel& kernel) {
+  const int blocks = ceil_div(width, kWarp) * ceil_div(height, kBlockWarps);
+  launch_blocks(launch, blocks, 0, EachPixel<Kernel>{kernel, height, width});
+}
+
+template <class Kernel>
+struct EachTeam {
+  Kernel kernel;
+  int count;
+
+  FFX_INLINE void operator()() const {
+    const int item = blockIdx.x * kBlockWarps + threadIdx.x / kWarp;
+    if (item < count) kernel(item);
+  }
+};
+
+template <class Kernel>
+void for_each_team(const Launch& launch, int count, const Kernel& kernel) {
+  launch_blocks(launch, ceil_div(count, kBlockWarps), 0, EachTeam<Kernel>{kernel, count});
+}
+
+}  // namespace ffx::FFX_BACKEND

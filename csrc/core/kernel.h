@@ -1,0 +1,32 @@
+// Included first by every kernel. A kernel is written once, over "lanes": on the CPU a Float is a
+// SIMD register of neighbouring pixels, and on CUDA it is one thread's float. Comparisons give a
+// Mask, and `mask ? a : b`, `&`, `|` and `!` work lane by lane on both.
+#pragma once
+
+#include <type_traits>
+
+#include "core/view.h"
+
+#if defined(FFX_BACKEND_CUDA) || defined(FFX_BACKEND_EMULATED)
+#define FFX_GPU_SOURCE
+#include "core/gpu_lanes.h"
+#include "core/gpu_launch.h"
+#else
+#include "core/cpu_lanes.h"
+#include "core/cpu_launch.h"
+#endif
+
+#include "core/maths.h"
+
+namespace ffx::FFX_BACKEND {
+
+template <class Params>
+void run(const Params& params, const Launch& launch);
+
+// Calls `body` with the one of `Options` that equals `value`, as a compile-time constant.
+template <int... Options, class Body>
+void with_constant(int value, Body body) {
+  ((value == Options ? body(std::integral_constant<int, Options>{}) : void()), ...);
+}
+
+}  // namespace ffx::FFX_BACKEND

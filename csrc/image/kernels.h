@@ -1,0 +1,4 @@
+#pragma once
+
+#include "image/guided_median.h"
+#include "image/shrink.h"

@@ -1,0 +1,4 @@
+#pragma once
+
+#include "lens/rectify.h"
+#include "lens/unrectify.h"

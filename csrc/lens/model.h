@@ -1,0 +1,118 @@
+// OpenCV's rational and fisheye lens models, in both directions.
+#pragma once
+
+#include "core/kernel.h"
+#include "lens/params.h"
+
+namespace ffx::FFX_BACKEND {
+
+struct Ray {
+  Float x, y, z;
+};
+
+struct Point {
+  Float x, y;
+};
+
+FFX_INLINE Ray transform(const float* m, Ray v) {
+  return {m[0] * v.x + m[1] * v.y + m[2] * v.z, m[3] * v.x + m[4] * v.y + m[5] * v.z,
+          m[6] * v.x + m[7] * v.y + m[8] * v.z};
+}
+
+FFX_INLINE Ray lift(Point p) { return {p.x, p.y, splat(1.f)}; }
+
+FFX_INLINE Point flatten(Ray v) {
+  const Float per_z = 1.f / v.z;
+  return {v.x * per_z, v.y * per_z};
+}
+
+// Where a lens moves a point of the ideal image, which is a pinhole's or an equidistant one.
+struct Distortion {
+  Point moved;
+  Float scale, slope;  // the radial factor, and its derivative by the squared radius
+};
+
+template <bool Fisheye>
+FFX_INLINE Distortion distort(const Lens& lens, Point p) {
+  const float* k = lens.radial;
+  const Float r2 = p.x * p.x + p.y * p.y;
+  if constexpr (Fisheye) {
+    const Float scale = 1.f + r2 * (k[0] + r2 * (k[1] + r2 * (k[2] + r2 * k[3])));
+    const Float slope = k[0] + r2 * (2 * k[1] + r2 * (3 * k[2] + r2 * (4 * k[3])));
+    return {{p.x * scale, p.y * scale}, scale, slope};
+  } else {
+    const float *t = lens.tangential, *s = lens.prism;
+    const Float per_below = 1.f / (1.f + r2 * (k[3] + r2 * (k[4] + r2 * k[5])));
+    const Float scale = (1.f + r2 * (k[0] + r2 * (k[1] + r2 * k[2]))) * per_below;
+    const Float above_slope = k[0] + r2 * (2 * k[1] + r2 * (3 * k[2]));
+    const Float below_slope = k[3] + r2 * (2 * k[4] + r2 * (3 * k[5]));
+    const Float along = scale + 2.f * (t[0] * p.y + t[1] * p.x);
+    return {{p.x * along + r2 * (t[1] + s[0] + r2 * s[1]),
+             p.y * along + r2 * (t[0] + s[2] + r2 * s[3])},
+            scale,
+            (above_slope - scale * below_slope) * per_below};
+  }
+}
+
+// The pixel that sees a ray; NaN if the model does not reach that far.
+template <bool Fisheye>
+FFX_INLINE Point project(const Lens& lens, Ray ray) {
+  Float scale;
+  if constexpr (Fisheye) {
+    const Float radius = max(sqrt(ray.x * ray.x + ray.y * ray.y), 1e-12f);
+    scale = atan2(radius, ray.z) / radius;
+  } else {
+    scale = ray.z > 0.f ? 1.f / ray.z : kNaN;
+  }
+  scale = (ray.x * ray.x + ray.y * ray.y) * scale * scale <= lens.limit ? scale : kNaN;
+  const Point moved = distort<Fisheye>(lens, {ray.x * scale, ray.y * scale}).moved;
+  return flatten(transform(lens.pixel_from_distorted, lift(moved)));
+}
+
+// The ray of a pixel, by Newton's method with the radial part of the Jacobian.
+template <bool Fisheye>
+FFX_INLINE Ray unproject(const Lens& lens, Point pixel) {
+  constexpr int kMostSteps = 12;
+  const Point target = flatten(transform(lens.distorted_from_pixel, lift(pixel)));
+  Point p = target;
+  FFX_NO_UNROLL
+  for (int step = 0; step < kMostSteps; ++step) {
+    const Float inwards = sqrt(min(0.98f * lens.limit / (p.x * p.x + p.y * p.y), 1.f));
+    p = {p.x * inwards, p.y * inwards};
+    const Distortion d = distort<Fisheye>(lens, p);
+    const Float ex = d.moved.x - target.x, ey = d.moved.y - target.y;
+    if (step == kMostSteps - 1 || !any(ex * ex + ey * ey > 1e-12f)) break;
+    const Float radial_rate = d.scale + 2.f * d.slope * (p.x * p.x + p.y * p.y);
+    const Float along = 2.f * d.slope * (p.x * ex + p.y * ey) / radial_rate;
+    const Float per_scale = 1.f / d.scale;
+    p = {p.x - (ex - along * p.x) * per_scale, p.y - (ey - along * p.y) * per_scale};
+  }
+  if constexpr (Fisheye) {
+    const Float angle = max(sqrt(p.x * p.x + p.y * p.y), 1e-12f);
+    const Phasor turn = unit_phasor(angle * (0.5f / kPi));
+    return {p.x * turn.im / angle, p.y * turn.im / angle, turn.re};
+  } else {
+    return lift(p);
+  }
+}
+
+// The four pixels around a position, which is clamped to the image.
+struct Cell {
+  Int column, row;  // of the top left one
+  int right, down;  // index steps to its neighbours: zero if the image is one pixel across
+  Float across, below;
+  Mask inside;
+
+  FFX_INLINE Cell(Point p, int height, int width) : right(width > 1), down(height > 1 ? width : 0) {
+    inside = (p.x >= -0.5f) & (p.x <= width - 0.5f) & (p.y >= -0.5f) & (p.y <= height - 0.5f);
+    const Float x = clamp(p.x, 0.f, width - 1.f), y = clamp(p.y, 0.f, height - 1.f);
+    column = min(to_int(x), max(width - 2, 0));
+    row = min(to_int(y), max(height - 2, 0));
+    across = x - to_float(column);
+    below = y - to_float(row);
+  }
+
+  FFX_INLINE int offset(int corner) const { return corner % 2 * right + corner / 2 * down; }
+};
+
+}  // namespace ffx::FFX_BACKEND

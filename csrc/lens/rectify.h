@@ -1,0 +1,44 @@
+#pragma once
+
+#include "lens/corners.h"
+
+namespace ffx::FFX_BACKEND {
+
+template <int Channels, bool Fisheye>
+struct RectifyKernel : Rectify {
+  template <class At>
+  FFX_INLINE void operator()(At at) const {
+    const Ray ray = transform(ray_from_view, lift({to_float(at.columns()), splat(at.y)}));
+    const Cell cell(project<Fisheye>(*lens, ray), image.size[0], image.size[1]);
+    Int corners[4];
+    fetch_corners<Channels>(image.data, image.size[0], image.size[1], cell, corners);
+
+    Int pixel{};
+    FFX_UNROLL
+    for (int c = 0; c < Channels; ++c) {
+      Float level[4];
+      FFX_UNROLL
+      for (int i = 0; i < 4; ++i) level[i] = to_float(corners[i] >> 8 * c & 255);
+      const Float top = lerp(level[0], level[1], cell.across);
+      const Float bottom = lerp(level[2], level[3], cell.across);
+      pixel |= to_int(lerp(top, bottom, cell.below) + 0.5f) << 8 * c;
+    }
+    at.template store_bytes<Channels>(rectified.row(at.y), pixel);
+    at.store(seen.row(at.y), cell.inside ? 1 : 0);
+  }
+};
+
+template <>
+void run(const Rectify& p, const Launch& launch) {
+  with_constant<1, 3, 4>(p.image.size[2], [&](auto channels) {
+    constexpr int kChannels = decltype(channels)::value;
+    const int height = p.seen.size[0], width = p.seen.size[1];
+    if (p.fisheye) {
+      for_each_pixel(launch, height, width, 0, RectifyKernel<kChannels, true>{p});
+    } else {
+      for_each_pixel(launch, height, width, 0, RectifyKernel<kChannels, false>{p});
+    }
+  });
+}
+
+}  // namespace ffx::FFX_BACKEND

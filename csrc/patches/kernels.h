@@ -1,0 +1,4 @@
+#pragma once
+
+#include "patches/score_shifts.h"
+#include "patches/track.h"

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "core/kernel.h"
+
+namespace ffx::FFX_BACKEND {
+
+// Below this variance, in grey levels squared, a patch's correlation fades to zero.
+constexpr float kFlatVariance = 0.25f;
+
+// The pixel at or before a position. NaN and infinity land far outside any image.
+FFX_INLINE int pixel_before(float position) {
+  return static_cast<int>(floor(clamp(position, -1e6f, 1e6f)));
+}
+
+FFX_INLINE bool window_fits(Plane<const float> image, int x, int y, int side) {
+  return x >= 0 && y >= 0 && x + side <= image.size[1] && y + side <= image.size[0];
+}
+
+}  // namespace ffx::FFX_BACKEND

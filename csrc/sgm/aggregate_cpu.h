@@ -1,0 +1,175 @@
+// Aggregation on the CPU: one sweep down the image and one up, each with half of the paths.
+//
+// The sweeps start at opposite ends and store their sums until they meet. From there on each adds
+// what the other stored and picks the winners. Costs are recomputed, never stored. A path's state
+// is one vector for its line, updated in place. Tiles that share no line run in parallel, as a
+// wavefront, so the result does not depend on the number of threads.
+#pragma once
+
+#include "sgm/cpu_bytes.h"
+#include "sgm/rules.h"
+
+namespace ffx::FFX_BACKEND {
+
+// One path's state at one pixel.
+class PathStep {
+ public:
+  FFX_INLINE PathStep(const Sgm& p, uint8_t* costs, uint8_t* summary, int level)
+      : costs_(costs),
+        summary_(summary),
+        least_(all_bytes(summary[0])),
+        jump_(all_bytes(jump_penalty(p, level, summary[1]))),
+        current_(read<Bytes>(costs)) {
+    summary[1] = static_cast<uint8_t>(level);
+  }
+
+  // Advances the vector of candidates that starts at i, and returns what the path adds to them.
+  FFX_INLINE Bytes advance(int i, bool is_last, Bytes cost, Bytes step_penalty) {
+    const Bytes next = is_last ? all_bytes(255) : read<Bytes>(costs_ + i + kVectorBytes);
+    const Bytes neighbour = min(shuffle<Window<kVectorBytes - 1>>(previous_, current_),
+                                shuffle<Window<1>>(current_, next));
+    const Bytes penalty =
+        path_penalty(current_, add_saturating(neighbour, step_penalty), least_, jump_);
+    write(costs_ + i, cost + penalty);
+    new_least_ = min(new_least_, cost + penalty);
+    previous_ = current_;
+    current_ = next;
+    return penalty;
+  }
+
+  FFX_INLINE void finish() { summary_[0] = static_cast<uint8_t>(least_of(new_least_)); }
+
+ private:
+  uint8_t *costs_, *summary_;  // the summary is the least cost, and the last pixel's level
+  Bytes least_, jump_, current_;
+  Bytes previous_ = all_bytes(255), new_least_ = all_bytes(255);
+};
+
+// `Pairs` pairs of paths a sweep. `Count` is the number of candidates, or 0 if not a constant.
+template <int Pairs, int Count>
+class Sweeps {
+ public:
+  explicit Sweeps(const Sgm& params) : p(params) {}
+
+  void run(const Launch& launch) const {
+    std::memset(line_costs(), 0, p.lines() * (count() + 2));
+    const int bands = ceil_div(ceil_div(p.height, 2), kTileRows);
+    const int strips = ceil_div(p.width + kSkew * bands * kTileRows, kTileColumns);
+    for (int half = 0; half < 2; ++half) {
+      for (int wave = 0; wave < bands + strips - 1; ++wave) {
+        const int first = max(wave - strips + 1, 0), last = min(wave, bands - 1);
+        parallel_for(launch, 2 * (last - first + 1), 1, [&](int task) {
+          const int band = first + task / 2;
+          const Sweeps own = *this;  // a copy that byte stores cannot alias
+          half ? own.template tile<true>(task % 2, band, wave - band)
+               : own.template tile<false>(task % 2, band, wave - band);
+        });
+      }
+    }
+  }
+
+ private:
+  static constexpr int kTileRows = 32, kTileColumns = 96;
+  // One diagonal path comes from the right. Leaning the tiles keeps it within those before.
+  static constexpr int kSkew = Pairs - 1;
+
+  const Sgm p;
+
+  FFX_INLINE int count() const { return Count ? Count : p.count; }
+  FFX_INLINE uint8_t* line_costs() const { return p.scratch + Pairs * p.cells(); }
+
+  // u and v are x and y as the sweep sees them: the upward one has the image turned half round.
+  template <bool Finishing>
+  FFX_INLINE void tile(bool upward, int band, int strip) const {
+    const int meeting = (p.height + upward) / 2;
+    const int begin = Finishing ? meeting : 0, end = Finishing ? p.height : meeting;
+    for (int row = band * kTileRows; row < min((band + 1) * kTileRows, end - begin); ++row) {
+      const int first = strip * kTileColumns - kSkew * row;
+      for (int u = max(first, 0); u < min(first + kTileColumns, p.width); ++u) {
+        pixel<Finishing>(upward, begin + row, u);
+      }
+    }
+  }
+
+  template <bool Finishing>
+  FFX_INLINE void pixel(bool upward, int v, int u) const {
+    const int y = upward ? p.height - 1 - v : v, x = upward ? p.width - 1 - u : u;
+    alignas(64) uint8_t costs[kMostDisparities], own_sums[Pairs * kMostDisparities];
+    match(y, x, costs);
+
+    uint8_t* stored = p.scratch + (int64_t{y} * p.width + x) * (Pairs * count());
+    const int span = p.height + p.width;
+    const int lines[4] = {v, p.height + u, span + p.height + u - v, 2 * span + u + v};
+    FFX_UNROLL
+    for (int pair = 0; pair < Pairs; ++pair) {
+      uint8_t* sums = (Finishing ? own_sums : stored) + pair * count();
+      const int level = p.left.row(kLevelPlane, y)[x];
+      PathStep a = path(upward, lines[2 * pair], level), b = path(upward, lines[2 * pair + 1], level);
+      const Bytes step = all_bytes(p.step_penalty);
+      for (int i = 0; i < count(); i += kVectorBytes) {
+        const Bytes cost = read<Bytes>(costs + i);
+        const bool is_last = i + kVectorBytes == count();
+        write(sums + i, a.advance(i, is_last, cost, step) + b.advance(i, is_last, cost, step));
+      }
+      a.finish();
+      b.finish();
+    }
+    if constexpr (Finishing) record(p, y, x, pick(costs, own_sums, stored));
+  }
+
+  FFX_INLINE PathStep path(bool upward, int64_t line, int level) const {
+    if (upward) line += p.lines() / 2;
+    uint8_t* summaries = line_costs() + p.lines() * count();
+    return PathStep(p, line_costs() + line * count(), summaries + 2 * line, level);
+  }
+
+  FFX_INLINE void match(int y, int x, uint8_t* costs) const {
+    Bytes own[kDescriptorPlanes];
+    FFX_UNROLL
+    for (int k = 0; k < kDescriptorPlanes; ++k) own[k] = all_bytes(p.left.row(k, y)[x]);
+    const uint8_t* prior = p.prior.data ? p.prior.row(y >> p.cell_bits, x >> p.cell_bits) : nullptr;
+    for (int i = 0; i < count(); i += kVectorBytes) {
+      const auto other = [&](int k) { return read<Bytes>(p.right.row(k, y) + x + i); };
+      Bytes cost = min(absolute_difference(own[kGradientPlane], other(kGradientPlane)),
+                       all_bytes(kMostGradientCost));
+      FFX_UNROLL
+      for (int k = 0; k < kCensusPlanes; ++k) cost += count_bits(own[k] ^ other(k));
+      cost = min(own[kLevelPlane], other(kLevelPlane)) == 0 ? all_bytes(kUnseenCost) : cost;
+      if (prior) cost += min(read<Bytes>(prior + i), all_bytes(kMostPriorCost));
+      write(costs + i, cost);
+    }
+  }
+
+  FFX_INLINE Winner pick(const uint8_t* costs, const uint8_t* own, const uint8_t* stored) const {
+    alignas(64) int16_t totals[kMostDisparities];
+    const Shorts lanes = count_up<Shorts>(std::make_integer_sequence<int, kShortLanes>{});
+    const Shorts none = all_shorts(kNoTotal);
+    Shorts least = none, where = none, rival = none;
+    for (int i = 0; i < count(); i += kShortLanes) {
+      Shorts total = widen(costs + i) * kOwnCostWeight;
+      FFX_UNROLL
+      for (int pair = 0; pair < Pairs; ++pair) {
+        total += widen(own + pair * count() + i) + widen(stored + pair * count() + i);
+      }
+      write(totals + i, total);
+      where = total < least ? lanes + all_shorts(i) : where;
+      least = min(total, least);
+    }
+    const int total = least_of(least);
+    const int best = least_of(least == all_shorts(total) ? where : none);
+    for (int i = 0; i < count(); i += kShortLanes) {
+      const Shorts apart = lanes + all_shorts(i - best);
+      rival = min(rival, max(apart, -apart) > 1 ? read<Shorts>(totals + i) : none);
+    }
+    return {best, total, best > 0 ? totals[best - 1] : kNoTotal,
+            best + 1 < count() ? totals[best + 1] : kNoTotal, least_of(rival)};
+  }
+};
+
+void aggregate(const Sgm& p, const Launch& launch) {
+  with_constant<0, 64, 128>(p.count <= 128 ? p.count : 0, [&](auto count) {
+    p.paths == 4 ? Sweeps<1, count()>(p).run(launch) : Sweeps<2, count()>(p).run(launch);
+  });
+}
+
+}  // namespace ffx::FFX_BACKEND

@@ -1,0 +1,5 @@
+#pragma once
+
+#include "tof/confidence.h"
+#include "tof/demodulate.h"
+#include "tof/unwrap.h"

@@ -1,0 +1,53 @@
+"""Metric depth from a ToF sensor, a wide camera and a main camera with a floating lens."""
+
+from importlib import import_module
+from pkgutil import extend_path
+from typing import TYPE_CHECKING, Any
+
+# Run from a checkout, this folder hides the installed package, which has the compiled kernels.
+__path__ = extend_path(__path__, __name__)
+
+if TYPE_CHECKING:
+    from ffx.calibration import CalibrationReport, calibrate
+    from ffx.fusion import Fuser, FusionResult
+    from ffx.geometry import Camera, Rig, TofSensor
+    from ffx.io import Snapshot, TofDepth
+    from ffx.rectification import Rectification
+    from ffx.stereo import match_stereo
+    from ffx.tof import TofFrame, decode_tof
+
+__all__ = [
+    "CalibrationReport",
+    "Camera",
+    "Fuser",
+    "FusionResult",
+    "Rectification",
+    "Rig",
+    "Snapshot",
+    "TofDepth",
+    "TofFrame",
+    "TofSensor",
+    "calibrate",
+    "decode_tof",
+    "match_stereo",
+]
+
+_LAYERS = ("geometry", "io", "tof", "rectification", "calibration", "stereo", "fusion")
+_SUBMODULES = (*_LAYERS, "models", "ops", "reference", "sim")
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that the command line can answer before torch has loaded."""
+    if name == "__version__":
+        return import_module("importlib.metadata").version("ffx-depth")
+    if name in _SUBMODULES:
+        return import_module(f"ffx.{name}")
+    if name in __all__:
+        layers = (import_module(f"ffx.{layer}") for layer in _LAYERS)
+        globals()[name] = next(getattr(layer, name) for layer in layers if hasattr(layer, name))
+        return globals()[name]
+    raise AttributeError(f"module 'ffx' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES]

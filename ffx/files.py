@@ -1,0 +1,50 @@
+"""What every reader and writer shares."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+PathLike = str | os.PathLike[str]
+
+LARGEST_FILE = 2**30
+
+
+@contextmanager
+def naming(place: PathLike) -> Iterator[None]:
+    """Puts the file or key that was being read in front of a ValueError's message."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{place}: {error}") from None
+
+
+def check_file(path: PathLike, limit: int = LARGEST_FILE) -> Path:
+    path = Path(path)
+    if not path.is_file():
+        raise FileNotFoundError(f"{path}: {'not a' if path.exists() else 'no such'} file")
+    size = path.stat().st_size
+    if size == 0:
+        raise ValueError(f"{path}: the file is empty")
+    if size > limit:
+        raise ValueError(f"{path}: the file has {size:,} bytes; the limit is {limit:,}")
+    return path
+
+
+def read_bytes(path: PathLike, limit: int = LARGEST_FILE) -> bytes:
+    return check_file(path, limit).read_bytes()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes `path`'s place only once it has been written whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

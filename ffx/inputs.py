@@ -1,0 +1,62 @@
+"""Turns what users pass into the tensors that the rest of ffx takes, or says what is wrong."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Array = Tensor | NDArray[Any]
+Device = str | torch.device
+
+MOST_PIXELS = 2**27
+LONGEST_SIDE = 2**15
+
+
+def check_size(name: str, width: int, height: int) -> None:
+    if min(width, height) < 1:
+        raise ValueError(f"{name} is empty: {width}×{height}")
+    if max(width, height) > LONGEST_SIDE or width * height > MOST_PIXELS:
+        raise ValueError(
+            f"{name} is {width}×{height}; the limit is {LONGEST_SIDE} pixels a side "
+            f"and {MOST_PIXELS // 10**6} megapixels"
+        )
+
+
+def as_tensor(name: str, array: Array, device: Device | None = None) -> Tensor:
+    if isinstance(array, np.ndarray) and array.dtype.kind in "buif":
+        # torch takes neither foreign byte orders, negative strides nor read-only memory.
+        array = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), "CAW"))
+    if not isinstance(array, Tensor) or array.is_complex():
+        kind = getattr(array, "dtype", type(array).__name__)
+        raise ValueError(f"{name} must be a tensor or NumPy array of real numbers, got {kind}")
+    return array.detach().to(device)
+
+
+def as_image(name: str, array: Array, device: Device | None = None) -> Tensor:
+    """An (H, W, 1 or 3) uint8 image, from grey, RGB or RGBA in uint8, uint16 or floats to 1."""
+    image = as_tensor(name, array, device)
+    if image.ndim == 2:
+        image = image[..., None]
+    if image.ndim != 3 or image.shape[2] not in (1, 3, 4):
+        raise ValueError(
+            f"{name} must have shape (H, W) or (H, W, C) with 1, 3 or 4 channels, "
+            f"got {tuple(array.shape)}"
+        )
+    check_size(name, image.shape[1], image.shape[0])
+    image = image[..., :3]
+    if image.dtype == torch.uint16:
+        # Sensors store 10 to 14 bits in 16: keep the highest eight that are in use.
+        levels = image.int()
+        return (levels >> max(int(levels.max()).bit_length() - 8, 0)).byte()
+    if image.is_floating_point():
+        least, most = (float(extreme) for extreme in image.aminmax())
+        if not np.isfinite([least, most]).all():
+            raise ValueError(f"{name} has NaN or infinite pixels")
+        if least < -0.5 or most > 1.5:
+            raise ValueError(f"{name} is float, so it must lie in 0 to 1, got {least:g} to {most:g}")
+        return (image.float() * 255).round_().clamp_(0, 255).byte()
+    if image.dtype != torch.uint8:
+        raise ValueError(f"{name} must be uint8, uint16 or float, got {image.dtype}")
+    return image.contiguous()

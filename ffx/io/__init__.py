@@ -1,0 +1,22 @@
+"""Reading and writing files. Every write replaces its file whole, or not at all."""
+
+from ffx.io.arrays import read_npy, write_npy
+from ffx.io.images import read_image, write_image
+from ffx.io.maps import write_depth_png, write_disparity
+from ffx.io.ply import write_ply
+from ffx.io.preview import colourise, write_preview
+from ffx.io.snapshot import Snapshot, TofDepth
+
+__all__ = [
+    "Snapshot",
+    "TofDepth",
+    "colourise",
+    "read_image",
+    "read_npy",
+    "write_depth_png",
+    "write_disparity",
+    "write_image",
+    "write_npy",
+    "write_ply",
+    "write_preview",
+]

@@ -1,0 +1,45 @@
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from ffx.files import PathLike, read_bytes, replacing
+from ffx.inputs import Array, as_tensor, check_size
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".ppm", ".pgm")
+
+
+def read_image(path: PathLike, size: tuple[int, int] | None = None) -> Tensor:
+    """Grey (H, W) or RGB (H, W, 3), in the file's own bit depth.
+
+    Pixels come as stored, which is the grid that a calibration describes. EXIF rotation is applied
+    only if that is what gives the (width, height) in `size`.
+    """
+    data = np.frombuffer(read_bytes(path), np.uint8)
+    flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
+    try:
+        pixels = cv2.imdecode(data, flags | cv2.IMREAD_IGNORE_ORIENTATION)
+        if pixels is not None and pixels.shape[:2] == size and size[0] != size[1]:
+            pixels = cv2.imdecode(data, flags)
+    except cv2.error as error:
+        raise ValueError(f"{path}: too large or damaged to decode ({error.err})") from None
+    if pixels is None:
+        raise ValueError(f"{path}: truncated, damaged or not an image")
+    check_size(str(path), pixels.shape[1], pixels.shape[0])
+    return torch.from_numpy(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if pixels.ndim == 3 else pixels)
+
+
+def write_image(path: PathLike, image: Array) -> None:
+    """Writes grey or RGB pixels in the format that the suffix names."""
+    path, pixels = Path(path), as_tensor("image", image, "cpu").contiguous().numpy()
+    if pixels.ndim == 3 and pixels.shape[2] > 1:
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
+    if not cv2.haveImageWriter(path.suffix):
+        raise ValueError(f"{path}: no image format has the suffix {path.suffix!r}")
+    written, data = cv2.imencode(path.suffix, pixels)
+    if not written:
+        raise ValueError(f"{path}: this format cannot hold {pixels.dtype} of shape {pixels.shape}")
+    with replacing(path) as file:
+        file.write(data.data)

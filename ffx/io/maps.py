@@ -1,0 +1,51 @@
+"""Depth and disparity in the formats that other tools read."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ffx.files import PathLike
+from ffx.inputs import Array, as_tensor
+from ffx.io.arrays import write_npy
+from ffx.io.images import write_image
+
+DISPARITY_SUFFIXES = (".npy", ".pfm", ".png")
+_LARGEST_LEVEL = 2**16 - 1
+
+
+def write_depth_png(path: PathLike, depth: Array) -> None:
+    """Millimetres in 16 bits. Zero stands for unknown, and for anything past 65.535 m."""
+    _write_levels(path, (as_tensor("depth", depth) * 1000).round())
+
+
+def write_disparity(path: PathLike, disparity: Array) -> None:
+    """As .npy; as .pfm (unknown is infinity); or as KITTI's .png (× 256, unknown is zero)."""
+    disparity = as_tensor("disparity", disparity).float()
+    suffix = check_disparity_suffix(path)
+    if suffix == ".npy":
+        write_npy(path, disparity)
+    elif suffix == ".pfm":
+        write_image(path, torch.where(disparity.isnan(), torch.inf, disparity))
+    else:
+        levels = (disparity * 256).round()
+        # A few strays are written as unknown. More would silently lose part of the scene.
+        misfits = float(((disparity < -1) | (levels > _LARGEST_LEVEL)).float().mean())
+        if misfits > 0.01:
+            raise ValueError(
+                f"{path}: PNG holds disparities from 0 to 256, and {misfits:.0%} of these are "
+                "outside that; write .pfm or .npy"
+            )
+        _write_levels(path, torch.where(disparity >= -1, levels.clamp_min(1), 0))
+
+
+def check_disparity_suffix(path: PathLike) -> str:
+    suffix = Path(path).suffix.lower()
+    if suffix not in DISPARITY_SUFFIXES:
+        raise ValueError(f"{path}: disparity is written as {', '.join(DISPARITY_SUFFIXES)}")
+    return suffix
+
+
+def _write_levels(path: PathLike, levels: Tensor) -> None:
+    fits = (levels > 0) & (levels <= _LARGEST_LEVEL)
+    write_image(path, torch.where(fits, levels, 0).cpu().to(torch.uint16))

@@ -1,0 +1,30 @@
+from pathlib import Path
+
+import numpy as np
+
+from ffx.files import PathLike, replacing
+from ffx.inputs import Array, as_image, as_tensor
+
+
+def write_ply(path: PathLike, points: Array, image: Array) -> None:
+    """A binary point cloud of the finite ones among `points` (H, W, 3), coloured by `image`."""
+    points, colours = as_tensor("points", points, "cpu"), as_image("image", image, "cpu")
+    if points.shape != (*colours.shape[:2], 3):
+        raise ValueError(
+            f"points must have the image's shape {(*colours.shape[:2], 3)}, "
+            f"got {tuple(points.shape)}"
+        )
+    vertices = np.empty(points.shape[:2], [("position", "<f4", 3), ("colour", "u1", 3)])
+    vertices["position"], vertices["colour"] = points.numpy(), colours.numpy()
+    vertices = vertices[points.isfinite().all(-1).numpy()]
+    header = [
+        "ply",
+        "format binary_little_endian 1.0",
+        f"element vertex {len(vertices)}",
+        *(f"property float {axis}" for axis in "xyz"),
+        *(f"property uchar {channel}" for channel in ("red", "green", "blue")),
+        "end_header\n",
+    ]
+    with replacing(Path(path)) as file:
+        file.write("\n".join(header).encode())
+        file.write(vertices.data)

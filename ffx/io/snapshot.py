@@ -1,0 +1,125 @@
+"""The snapshot folder: one moment from each of a rig's cameras."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor
+
+from ffx.files import PathLike, naming
+from ffx.geometry import Camera, Rig
+from ffx.inputs import Array, as_image, as_tensor
+from ffx.io.arrays import read_npy, write_npy
+from ffx.io.images import IMAGE_SUFFIXES, read_image, write_image
+
+_MAP_SUFFIXES = (".npy", ".png", ".tif", ".tiff")
+_TOF_MAPS = ("depth", "amplitude", "confidence")
+
+
+@dataclass(frozen=True, eq=False)
+class TofDepth:
+    """What a ToF sensor that decodes its own samples gives, each (H, W).
+
+    Attributes:
+        depth: z, in millimetres if integers and in metres if floats. Zero or NaN is unknown.
+        amplitude: the strength of the return, on any scale.
+        confidence: from 0 to 1 if floats; integers count relative to their largest.
+    """
+
+    depth: Array
+    amplitude: Array | None = None
+    confidence: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """A rig, and the data of each camera that it has.
+
+    Attributes:
+        main, wide: uint8 images, (H, W, 3) in RGB or (H, W, 1).
+        tof: raw samples (frequencies, phase steps, H, W), or the sensor's own depth.
+    """
+
+    rig: Rig
+    main: Tensor | None = None
+    wide: Tensor | None = None
+    tof: Tensor | TofDepth | None = None
+
+    @classmethod
+    def load(cls, folder: PathLike, *, images: bool = True) -> "Snapshot":
+        """Reads a folder; with `images=False`, only its rig and its ToF data."""
+        folder = Path(folder)
+        if not folder.is_dir():
+            raise FileNotFoundError(f"{folder}: {'not a' if folder.exists() else 'no such'} folder")
+        rig = Rig.load(folder / "rig.json")
+        main, wide = (_load_photo(folder, name, rig) if images else None for name in ("main", "wide"))
+        return cls(rig, main, wide, _load_tof(folder, rig))
+
+    def save(self, folder: PathLike) -> None:
+        """Writes a folder, without loss. It must not hold a snapshot's files in other formats."""
+        folder = Path(folder)
+        parts: dict[str, Array | None] = {"main.png": self.main, "wide.png": self.wide}
+        if isinstance(self.tof, TofDepth):
+            parts |= {f"tof_{name}.npy": getattr(self.tof, name) for name in _TOF_MAPS}
+        else:
+            parts["tof.npy"] = self.tof
+        present = {name: part for name, part in parts.items() if part is not None}
+        for stem in ("main", "wide", "tof", *(f"tof_{name}" for name in _TOF_MAPS)):
+            other = _find(folder, stem, IMAGE_SUFFIXES + _MAP_SUFFIXES) if folder.is_dir() else None
+            if other and other.name not in present:
+                raise FileExistsError(f"{other}: would be mistaken for part of the new snapshot")
+        for name, part in present.items():
+            if name.endswith(".png"):
+                write_image(folder / name, as_image(name, part))
+            else:
+                write_npy(folder / name, as_tensor(name, part))
+        self.rig.save(folder / "rig.json")
+
+
+def _find(folder: Path, stem: str, suffixes: tuple[str, ...]) -> Path | None:
+    names = {stem + suffix for suffix in suffixes}
+    found = sorted(path for path in folder.iterdir() if path.name.lower() in names)
+    if len(found) > 1:
+        raise ValueError(f"{folder}: has both {found[0].name} and {found[1].name}; keep one")
+    return found[0] if found else None
+
+
+def _camera_for(folder: Path, name: str, rig: Rig, path: Path | None, wanted: str) -> Camera | None:
+    """The camera, once the rig and the folder agree on whether there is one."""
+    camera: Camera | None = getattr(rig, name)
+    if camera and not path:
+        raise FileNotFoundError(f"{folder}: the rig has a {name!r} camera, but {wanted} is missing")
+    if path and not camera:
+        raise ValueError(f"{path}: the rig has no {name!r} camera for this file")
+    return camera
+
+
+def _load_photo(folder: Path, name: str, rig: Rig) -> Tensor | None:
+    path = _find(folder, name, IMAGE_SUFFIXES)
+    camera = _camera_for(folder, name, rig, path, f"{name}.png or {name}.jpg")
+    if not (path and camera):
+        return None
+    pixels = read_image(path, camera.size)
+    with naming(path):
+        camera.check_shape("the image", pixels.shape[:2])
+        return as_image("the image", pixels)
+
+
+def _load_tof(folder: Path, rig: Rig) -> Tensor | TofDepth | None:
+    raw = _find(folder, "tof", (".npy",))
+    maps = [_find(folder, f"tof_{name}", _MAP_SUFFIXES) for name in _TOF_MAPS]
+    camera = _camera_for(folder, "tof", rig, raw or maps[0], "tof.npy or tof_depth.png")
+    if raw:
+        return read_npy(raw)
+    if not (camera and maps[0]):
+        return None
+    extras = (_load_map(path, camera) if path else None for path in maps[1:])
+    return TofDepth(_load_map(maps[0], camera), *extras)
+
+
+def _load_map(path: Path, camera: Camera) -> Tensor:
+    values = read_npy(path) if path.suffix.lower() == ".npy" else read_image(path)
+    with naming(path):
+        if values.ndim != 2:
+            raise ValueError(f"must have one channel, got shape {tuple(values.shape)}")
+        camera.check_shape("the map", values.shape)
+    return values

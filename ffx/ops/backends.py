@@ -1,0 +1,86 @@
+"""Which build of the kernels runs, and on which device."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+# torch comes first, so that the kernels share its OpenMP threads.
+import torch
+
+# isort: split
+import ffx._native as native
+from ffx.inputs import Device
+
+REFERENCE = "reference"
+BUILT = tuple(backend.name for backend in native.usable_backends())
+CPU_BACKENDS = tuple(name for name in BUILT if name in ("baseline", "avx2", "avx512"))
+
+_forced: ContextVar[str | None] = ContextVar("ffx_backend", default=None)
+
+
+def available_backends() -> tuple[str, ...]:
+    """The names that `use_backend` takes on this machine."""
+    usable = (name for name in BUILT if name != "cuda" or torch.cuda.is_available())
+    return (*usable, REFERENCE)
+
+
+@contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Makes this thread's ops run on one backend, for tests and benchmarks."""
+    token = _forced.set(_checked(name))
+    try:
+        yield
+    finally:
+        _forced.reset(token)
+
+
+def backend_for(device: torch.device) -> str:
+    """The backend that runs ops on this device's tensors."""
+    forced = _forced.get() or os.environ.get("FFX_BACKEND")
+    if forced and _checked(forced) == REFERENCE:
+        return REFERENCE
+    if device.type == "cpu":
+        return forced if forced and forced != "cuda" else CPU_BACKENDS[-1]
+    if device.type != "cuda":
+        return REFERENCE
+    if "cuda" not in BUILT:
+        raise ValueError(
+            "ffx was built without its CUDA kernels; reinstall it with nvcc on PATH and FFX_CUDA=ON"
+        )
+    return "cuda"
+
+
+def launch_on(device: torch.device, backend: str) -> Any:
+    on_gpu = backend == "cuda"
+    stream = torch.cuda.current_stream(device).cuda_stream if on_gpu else 0
+    index = device.index if on_gpu else -1
+    return native.Launch(getattr(native.Backend, backend), torch.get_num_threads(), index, stream)
+
+
+def resolve_device(device: Device) -> torch.device:
+    """The device, once it is known to be there."""
+    try:
+        device = torch.device(device)
+    except RuntimeError:
+        raise ValueError(f"unknown device {device!r}; try 'cpu', 'cuda' or 'cuda:1'") from None
+    if device.type == "cpu":
+        return torch.device("cpu")
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    count = torch.accelerator.device_count() if accelerator and accelerator.type == device.type else 0
+    if (device.index or 0) >= count:
+        raise ValueError(
+            f"device '{device}' is not available: torch {torch.__version__} finds "
+            f"{count} {device.type} devices"
+        )
+    backend_for(device)
+    return torch.empty(0, device=device).device
+
+
+def _checked(name: str) -> str:
+    if name not in available_backends():
+        raise ValueError(
+            f"backend {name!r} is not available; this machine has {', '.join(available_backends())}"
+        )
+    return name

@@ -1,0 +1,101 @@
+"""Makes a kernel and its reference into one `torch.ops.ffx` operator."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+
+from ffx.ops.backends import REFERENCE, backend_for, launch_on, native
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_library = torch.library.Library("ffx", "DEF")
+_HUGE_PAGE_BYTES = 2**21
+
+#: Each op's name, and its plain PyTorch twin.
+REFERENCES: dict[str, Callable[..., Any]] = {}
+
+
+class Buffer(NamedTuple):
+    """A tensor for a kernel to fill."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype = torch.float32
+
+    def allocate(self, like: Tensor) -> Tensor:
+        return like.new_empty(self.shape, dtype=self.dtype)
+
+
+Buffers = dict[str, Buffer]
+
+
+def native_op(
+    reference: Callable[P, R], scratch: Callable[[Any, dict[str, Any]], Buffers] | None = None
+) -> Callable[[Callable[..., Buffers]], Callable[P, R]]:
+    """Defines the op with `reference`'s name, signature and documentation.
+
+    The decorated function lists the outputs, in order, given the op's arguments by name. The
+    kernel of the same name gets arguments, outputs and `scratch(launch, arguments)` by name.
+    """
+    name = reference.__name__
+    signature = inspect.signature(reference)
+    kernel = getattr(native, name)
+
+    def define(outputs: Callable[..., Buffers]) -> Callable[P, R]:
+        def by_name(values: tuple[Any, ...]) -> dict[str, Any]:
+            return dict(zip(signature.parameters, values, strict=True))
+
+        def result(tensors: list[Tensor]) -> Any:
+            return tuple(tensors) if len(tensors) > 1 else tensors[0]
+
+        def fake(*values: Any) -> Any:
+            return result([b.allocate(values[0]) for b in outputs(**by_name(values)).values()])
+
+        def run(*values: Any) -> Any:
+            device = values[0].device
+            backend = backend_for(device)
+            if backend == REFERENCE:
+                return reference(*values)  # type: ignore[call-arg]
+            launch = launch_on(device, backend)
+            arguments = by_name(tuple(map(_plain, values)))
+            returned = outputs(**arguments)
+            buffers = returned | (scratch(launch, arguments) if scratch else {})
+            tensors = {key: _allocate(buffer, values[0]) for key, buffer in buffers.items()}
+            kernel(launch, **arguments, **tensors)
+            return result([tensors[key] for key in returned])
+
+        _library.define(torch.library.infer_schema(reference, mutates_args=(), op_name=name))
+        _library.impl(name, run, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"ffx::{name}", fake, lib=_library)
+        REFERENCES[name] = reference
+        operator = getattr(torch.ops.ffx, name).default
+
+        @wraps(reference)
+        def op(*args: P.args, **kwargs: P.kwargs) -> R:
+            return operator(*args, **kwargs)
+
+        return op
+
+    return define
+
+
+def shape_of(name: str, tensor: Tensor, rank: int) -> tuple[int, ...]:
+    """The shape of a tensor that must have `rank` axes."""
+    if tensor.ndim != rank:
+        raise ValueError(f"{name} must have {rank} axes, got shape {tuple(tensor.shape)}")
+    return tuple(tensor.shape)
+
+
+def _plain(value: Any) -> Any:
+    return value.contiguous() if isinstance(value, Tensor) else value
+
+
+def _allocate(buffer: Buffer, like: Tensor) -> Tensor:
+    tensor = buffer.allocate(like)
+    if tensor.is_cpu and tensor.nbytes > 2 * _HUGE_PAGE_BYTES:
+        native.prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
+    return tensor

@@ -1,0 +1,157 @@
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ffx.reference.common import falloff, taps
+
+# These match csrc/sgm/params.h.
+_GRADIENT, _LEVEL = 6, 7
+_MOST_GRADIENT_COST, _MOST_PRIOR_COST, _UNSEEN_COST, _OWN_COST_WEIGHT = 15, 64, 20, 2
+_NO_TOTAL, _CANDIDATES = 0x7FFF, 512
+
+
+def census(grey: Tensor) -> Tensor:
+    """Describes each pixel of a grey float32 image (H, W) for `sgm`.
+
+    Returns:
+        (8, H, W) uint8: six planes of 7 × 7 census bits, the horizontal gradient about 128, and
+        the grey level from 1 to 255, which is 0 where the pixel is NaN.
+    """
+    window = list(taps(grey, 3))
+    darker = [(tap < grey).byte() for tap in window[:24] + window[25:]]
+    planes = [
+        torch.stack([darker[8 * plane + bit] << bit for bit in range(8)]).sum(0, dtype=torch.uint8)
+        for plane in range(6)
+    ]
+    above, beside, below = (window[centre + 1] - window[centre - 1] for centre in (17, 24, 31))
+    gradient = (0.25 * (above + below) + 0.5 * beside).nan_to_num(0, 0, 0).clamp(-31, 31)
+    level = torch.where(grey.isfinite(), grey.clamp(1, 255), 0)
+    return torch.stack([*planes, (gradient + 128.5).byte(), level.byte()])
+
+
+def hint_costs(
+    candidate: Tensor, spread: Tensor, weight: Tensor, count: int, strength: float
+) -> Tensor:
+    """The cost of each candidate in each cell, given hints in that cell and the eight around it.
+
+    Args:
+        candidate, spread, weight: (h, w) float32. A hint is a candidate ± spread, trusted by its
+            weight from 0 to 1.
+        count: the number of candidates.
+        strength: the cost, up to 64, of a candidate that no hint supports.
+
+    Returns:
+        (h, w, count) uint8, a prior for `sgm`.
+    """
+    index = torch.arange(count, device=candidate.device)
+    hints = torch.stack([candidate, spread, weight.nan_to_num(0).clamp(0, 1)])
+    support, total = candidate.new_zeros(()), candidate.new_zeros(())
+    for share, tap in zip((1, 2, 1, 2, 4, 2, 1, 2, 1), taps(hints, 1), strict=True):
+        centre, width, trust = tap[..., None]
+        support = support + share / 16 * trust * falloff(0.5 * ((index - centre) / width).square())
+        total = total + share / 16 * trust
+    return ((strength * (total.sqrt() - support.sqrt())).clamp_min(0) + 0.5).byte()
+
+
+def sgm(
+    left: Tensor,
+    right: Tensor,
+    prior: Tensor | None,
+    cell_bits: int,
+    paths: int,
+    step_penalty: int,
+    jump_penalty: int,
+    edge_relief: int,
+) -> tuple[Tensor, Tensor]:
+    """Semi-global matching. Candidate i of left's column x is right's column x + i.
+
+    Args:
+        left, right: (8, H, W) and (8, H, W + D − 1) from `census`; D is a multiple of 64 up to 512.
+        prior: (⌈H / 2^cell_bits⌉, ⌈W / 2^cell_bits⌉, D) uint8, added to the costs.
+        paths: 4 or 8.
+        step_penalty: for a change of one candidate along a path, up to 127.
+        jump_penalty: for a larger change on a flat grey, up to 127.
+        edge_relief: how much each grey level of contrast lowers the jump penalty.
+
+    Returns:
+        candidate: (H, W) float32, the winner to a fraction.
+        margin: its lead over the best rival, from 0 to 1; 0 where it is unseen or occluded.
+    """
+    costs = _costs(left, right, prior, cell_bits)
+    level = left[_LEVEL].short()
+    totals = _OWN_COST_WEIGHT * costs
+    penalties = step_penalty, jump_penalty, edge_relief
+    _add_paths(totals.transpose(0, 1), costs.transpose(0, 1), level.T, 0, *penalties)
+    for lean in (0,) if paths == 4 else (0, 1, -1):
+        _add_paths(totals, costs, level, lean, *penalties)
+    return _winners(totals, left[_LEVEL] > 0, right[_LEVEL] > 0)
+
+
+def row_neighbours(value: Tensor, weight: Tensor, reach: int) -> Tensor:
+    """The nearest value of positive weight on each side of each pixel, itself included.
+
+    Returns:
+        (2, H, W) float32: left and right; NaN where there is none within `reach` columns.
+    """
+    column = torch.arange(value.shape[1], device=value.device)
+
+    def from_left(values: Tensor, weights: Tensor) -> Tensor:
+        source = torch.where((weights > 0) & ~values.isnan(), column, -1).cummax(1).values
+        found = (source >= 0) & (column - source <= reach)
+        return torch.where(found, values.gather(1, source.clamp_min(0)), math.nan)
+
+    return torch.stack([from_left(value, weight), from_left(value.flip(1), weight.flip(1)).flip(1)])
+
+
+def _costs(left: Tensor, right: Tensor, prior: Tensor | None, cell_bits: int) -> Tensor:
+    height, width = left.shape[1:]
+    own, other = left[..., None], right.unfold(2, right.shape[2] - width + 1, 1)
+    costs = (own[_GRADIENT].short() - other[_GRADIENT]).abs().clamp_max(_MOST_GRADIENT_COST)
+    for plane in range(6):
+        bits = own[plane] ^ other[plane]
+        bits = bits - (bits >> 1 & 0x55)
+        bits = (bits & 0x33) + (bits >> 2 & 0x33)
+        costs += (bits + (bits >> 4)) & 0x0F
+    costs = torch.where((own[_LEVEL] > 0) & (other[_LEVEL] > 0), costs, _UNSEEN_COST)
+    if prior is None:
+        return costs
+    rows, columns = (torch.arange(n, device=left.device) >> cell_bits for n in (height, width))
+    return costs + prior.clamp_max(_MOST_PRIOR_COST)[rows][:, columns]
+
+
+def _add_paths(
+    totals: Tensor, costs: Tensor, level: Tensor, lean: int, step: int, jump: int, relief: int
+) -> None:
+    """Adds the penalties of the two paths that cross the rows, moving `lean` columns in each."""
+    for rows, shift in ((range(len(costs)), lean), (range(len(costs) - 1, -1, -1), -lean)):
+        path, last_level = torch.zeros_like(costs[0]), level[0]
+        for y in rows:
+            path = functional.pad(path, (0, 0, shift, -shift))
+            contrast = (level[y] - last_level.roll(shift)).abs()
+            limit = (jump - relief * contrast).clamp_min(min(2 * step, jump))
+            padded = functional.pad(path, (1, 1), value=1000)
+            stepped = padded[:, :-2].minimum(padded[:, 2:]) + step
+            penalty = (path.minimum(stepped) - path.amin(1, keepdim=True)).minimum(limit[:, None])
+            totals[y] += penalty
+            path, last_level = costs[y] + penalty, level[y]
+
+
+def _winners(totals: Tensor, left_seen: Tensor, right_seen: Tensor) -> tuple[Tensor, Tensor]:
+    total, best = totals.min(2)
+    total = total.int()
+    padded = functional.pad(totals, (1, 1), value=_NO_TOTAL)
+    around = best[..., None] + torch.arange(3, device=totals.device)
+    before, _, after = padded.gather(2, around).int().unbind(2)
+    rival = padded.scatter_(2, around, _NO_TOTAL).amin(2).int()
+    fraction = 0.49 * (before - after) / (before.maximum(after) - total).clamp_min(1)
+    candidate = best + torch.where((before != _NO_TOTAL) & (after != _NO_TOTAL), fraction, 0)
+
+    column = best + torch.arange(totals.shape[1], device=totals.device)
+    seen = left_seen & right_seen.gather(1, column)
+    unclaimed = _NO_TOTAL * _CANDIDATES
+    ranking = torch.where(seen, total * _CANDIDATES + best, unclaimed)
+    claims = ranking.new_full(right_seen.shape, unclaimed).scatter_reduce(1, column, ranking, "amin")
+    holds = (claims.gather(1, column) % _CANDIDATES - best).abs() <= 1
+    return candidate, torch.where(seen & holds, (rival - total) / (rival + 1), 0)
