@@ -27,7 +27,7 @@ def check_size(name: str, width: int, height: int) -> None:
 def as_tensor(name: str, array: Array, device: Device | None = None) -> Tensor:
     if isinstance(array, np.ndarray) and array.dtype.kind in "buif":
         # torch takes neither foreign byte orders, negative strides nor read-only memory.
-        array = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), "CAW"))
+        array = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W"]))
     if not isinstance(array, Tensor) or array.is_complex():
         kind = getattr(array, "dtype", type(array).__name__)
         raise ValueError(f"{name} must be a tensor or NumPy array of real numbers, got {kind}")
@@ -55,7 +55,9 @@ def as_image(name: str, array: Array, device: Device | None = None) -> Tensor:
         if not np.isfinite([least, most]).all():
             raise ValueError(f"{name} has NaN or infinite pixels")
         if least < -0.5 or most > 1.5:
-            raise ValueError(f"{name} is float, so it must lie in 0 to 1, got {least:g} to {most:g}")
+            raise ValueError(
+                f"{name} is float, so it must lie in 0 to 1, got {least:g} to {most:g}"
+            )
         return (image.float() * 255).round_().clamp_(0, 255).byte()
     if image.dtype != torch.uint8:
         raise ValueError(f"{name} must be uint8, uint16 or float, got {image.dtype}")

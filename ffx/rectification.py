@@ -110,7 +110,7 @@ class Rectification:
             raise ValueError("main and wide look different ways, so they cannot be rectified")
 
         most_pixels = _MOST_GROWTH * math.prod(main.size)
-        focal = min(main.focal, math.sqrt(most_pixels / max(np.prod(high - low), 1e-12)))
+        focal = min(main.focal, math.sqrt(most_pixels / max(float(np.prod(high - low)), 1e-12)))
         # Whole-pixel offsets from main's own centre leave a rectified pair exactly as it was.
         own_centre = main.K[:2, 2]
         first = np.floor(own_centre + focal * low + 1e-3)

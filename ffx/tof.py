@@ -67,7 +67,9 @@ def _from_samples(samples: Tensor, camera: Camera, sensor: TofSensor) -> TofFram
             "(frequencies, phase steps, height, width)"
         )
     if samples.is_floating_point():
-        broken = float(samples.sum((0, 1), dtype=torch.float32).isfinite().logical_not().float().mean())
+        broken = float(
+            samples.sum((0, 1), dtype=torch.float32).isfinite().logical_not().float().mean()
+        )
         if broken > MOST_NAN_SHARE:
             raise ValueError(f"tof has NaN or infinite samples in {broken:.0%} of its pixels")
     if samples.dtype != torch.uint16:
@@ -77,7 +79,11 @@ def _from_samples(samples: Tensor, camera: Camera, sensor: TofSensor) -> TofFram
     saturation = math.inf if sensor.saturation is None else sensor.saturation
     phasors, phase, amplitude = ops.tof_demodulate(samples, weights, saturation)
     distance, sigma, certainty = ops.tof_unwrap(
-        phasors, _noise(phase, amplitude), sensor.periods.tolist(), sensor.wraps, _phase_floor(sensor)
+        phasors,
+        _noise(phase, amplitude),
+        sensor.periods.tolist(),
+        sensor.wraps,
+        _phase_floor(sensor),
     )
     confidence = ops.tof_confidence(distance, sigma, certainty, _STEEPEST_SURFACE / camera.focal)
     return TofFrame(distance, confidence, sigma, phase, amplitude, sensor.unambiguous_range)
@@ -114,7 +120,9 @@ def _from_depth(tof: TofDepth, camera: Camera, device: Device | None) -> TofFram
     known = (metres > 0) & metres.isfinite()
     distance = torch.where(known, metres / fixed_rays(camera, depth.device)[..., 2], math.nan)
     if float(distance.nanmedian()) > 200:
-        raise ValueError("tof depth lies past 200 m; floats must be metres and integers millimetres")
+        raise ValueError(
+            "tof depth lies past 200 m; floats must be metres and integers millimetres"
+        )
 
     certainty, sigma = known.float(), _DEPTH_SIGMA * distance
     if tof.amplitude is not None:

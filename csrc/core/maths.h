@@ -55,6 +55,10 @@ FFX_INLINE Float atan2(Float y, Float x) {
   return y < 0.f ? -angle : angle;
 }
 
+struct Point {
+  Float x, y;
+};
+
 struct Phasor {
   Float re, im;
 };

@@ -2,6 +2,19 @@
 #include "image/params.h"
 
 namespace ffx {
+namespace {
+
+GuidedWindow window_of(const Arguments& a) {
+  const auto value = a.plane<const float>("value");
+  return {value,
+          a.tensor<const float>("weight", value.size),
+          a.tensor<const int32_t>("colour", value.size),
+          a.number("spacing", 1, 1024),
+          a.number("colour_scale", 1e-3f, 1e9f),
+          a.number("tolerance", 0.f, 1e9f)};
+}
+
+}  // namespace
 
 void bind_image(py::module_& module) {
   def_kernel(module, "shrink", [](const Arguments& a) {
@@ -15,16 +28,28 @@ void bind_image(py::module_& module) {
     return p;
   });
 
-  def_kernel(module, "guided_median", [](const Arguments& a) {
+  def_kernel(module, "enlarge", [](const Arguments& a) {
     const auto value = a.plane<const float>("value");
-    return GuidedMedian{value,
-                        a.tensor<const float>("weight", value.size),
-                        a.tensor<const int32_t>("colour", value.size),
-                        a.number("spacing", 1, 1024),
-                        a.number("colour_scale", 1e-3f, 1e9f),
-                        a.number("tolerance", 0.f, 1e9f),
-                        a.tensor<float>("filtered", value.size),
-                        a.tensor<float>("support", value.size)};
+    const auto large_value = a.plane<float>("large_value");
+    return Enlarge{value,
+                   a.tensor<const float>("weight", value.size),
+                   a.number("factor", 1, 1024),
+                   a.number("step", 0.f, 1e9f),
+                   large_value,
+                   a.tensor<float>("large_weight", large_value.size)};
+  });
+
+  def_kernel(module, "guided_median", [](const Arguments& a) {
+    const GuidedWindow window = window_of(a);
+    return GuidedMedian{window, a.number("radius", 1, 2),
+                        a.tensor<float>("filtered", window.value.size),
+                        a.tensor<float>("support", window.value.size)};
+  });
+
+  def_kernel(module, "drop_unsupported", [](const Arguments& a) {
+    const GuidedWindow window = window_of(a);
+    return DropUnsupported{window, a.number("least_share", 0.f, 1.f),
+                           a.tensor<float>("kept", window.value.size)};
   });
 }
 

@@ -1,14 +1,13 @@
 #pragma once
 
-#include "core/kernel.h"
-#include "image/params.h"
+#include "image/window.h"
 
 namespace ffx::FFX_BACKEND {
 
+template <int Radius>
 struct GuidedMedianKernel : GuidedMedian {
-  static constexpr int kRadius = 2, kSide = 2 * kRadius + 1, kTaps = kSide * kSide;
+  static constexpr int kTaps = (2 * Radius + 1) * (2 * Radius + 1);
   static constexpr int kMostHalvings = 12;
-  static constexpr float kLeastAffinity = 1e-3f;  // so that a pixel unlike any tap is still filled
 
   template <class At>
   FFX_INLINE void operator()(At at) const {
@@ -18,18 +17,14 @@ struct GuidedMedianKernel : GuidedMedian {
     Float total{}, affinities{}, low = splat(kHuge), high = splat(-kHuge);
     FFX_UNROLL
     for (int tap = 0; tap < kTaps; ++tap) {
-      const int y = clamp(at.y + (tap / kSide - kRadius) * spacing, 0, value.size[0] - 1);
-      const int dx = (tap % kSide - kRadius) * spacing;
-      const Float unlike = to_float(byte_distance(at.load(colour.row(y), dx), own_colour));
-      const Float affinity = falloff(unlike * per_colour) + kLeastAffinity;
-      const Float tap_value = at.load(value.row(y), dx), tap_weight = at.load(weight.row(y), dx);
-      const Mask counts = (tap_weight > 0.f) & is_finite(tap_value);
-      values[tap] = counts ? tap_value : kNaN;
-      weights[tap] = counts ? affinity * tap_weight : 0.f;
+      const Tap read = read_tap<Radius>(*this, at, tap, own_colour, per_colour);
+      const Mask counts = (read.weight > 0.f) & is_finite(read.value);
+      values[tap] = counts ? read.value : kNaN;
+      weights[tap] = counts ? read.affinity * read.weight : 0.f;
       low = min(values[tap], low);
       high = max(values[tap], high);
       total += weights[tap];
-      affinities += affinity;
+      affinities += read.affinity;
     }
 
     // The median need only be bracketed to the tolerance: on smooth surfaces it already is.
@@ -65,8 +60,10 @@ struct GuidedMedianKernel : GuidedMedian {
 
 template <>
 void run(const GuidedMedian& p, const Launch& launch) {
-  const int reach = GuidedMedianKernel::kRadius * p.spacing;
-  for_each_pixel(launch, p.value.size[0], p.value.size[1], reach, GuidedMedianKernel{p});
+  with_constant<1, 2>(p.radius, [&](auto radius) {
+    const int* size = p.value.size;
+    for_each_pixel(launch, size[0], size[1], radius() * p.spacing, GuidedMedianKernel<radius()>{p});
+  });
 }
 
 }  // namespace ffx::FFX_BACKEND

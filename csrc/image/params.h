@@ -13,16 +13,34 @@ struct Shrink {
   Plane<float> grey;      // 0 to 255; NaN if any of the pixels was not seen
 };
 
-// A colour-weighted median of 5 × 5 taps, then the mean of the taps near that median.
-struct GuidedMedian {
-  Plane<const float> value;
-  Plane<const float> weight;
+// Enlarges a map by a whole factor, without blending values that are more than `step` apart.
+struct Enlarge {
+  Plane<const float> value, weight;
+  int factor;
+  float step;
+  Plane<float> large_value, large_weight;
+};
+
+// A square of taps around each pixel, which count by how like the centre's their colour is.
+struct GuidedWindow {
+  Plane<const float> value, weight;
   Plane<const int32_t> colour;
   int spacing;         // between taps, in pixels
   float colour_scale;  // the summed channel difference at which a tap counts about a third
-  float tolerance;     // how far from the median a tap may be and still join the mean
+  float tolerance;     // values this close are one surface
+};
+
+// A weighted median of the taps, then the mean of those near that median.
+struct GuidedMedian : GuidedWindow {
+  int radius;  // 1 or 2
   Plane<float> filtered;
   Plane<float> support;  // the weight of the taps near the median, averaged over all taps
+};
+
+// Takes the weight from pixels that too few of 5 × 5 taps agree with.
+struct DropUnsupported : GuidedWindow {
+  float least_share;
+  Plane<float> kept;
 };
 
 }  // namespace ffx

@@ -10,10 +10,6 @@ struct Ray {
   Float x, y, z;
 };
 
-struct Point {
-  Float x, y;
-};
-
 FFX_INLINE Ray transform(const float* m, Ray v) {
   return {m[0] * v.x + m[1] * v.y + m[2] * v.z, m[3] * v.x + m[4] * v.y + m[5] * v.z,
           m[6] * v.x + m[7] * v.y + m[8] * v.z};
@@ -95,24 +91,5 @@ FFX_INLINE Ray unproject(const Lens& lens, Point pixel) {
     return lift(p);
   }
 }
-
-// The four pixels around a position, which is clamped to the image.
-struct Cell {
-  Int column, row;  // of the top left one
-  int right, down;  // index steps to its neighbours: zero if the image is one pixel across
-  Float across, below;
-  Mask inside;
-
-  FFX_INLINE Cell(Point p, int height, int width) : right(width > 1), down(height > 1 ? width : 0) {
-    inside = (p.x >= -0.5f) & (p.x <= width - 0.5f) & (p.y >= -0.5f) & (p.y <= height - 0.5f);
-    const Float x = clamp(p.x, 0.f, width - 1.f), y = clamp(p.y, 0.f, height - 1.f);
-    column = min(to_int(x), max(width - 2, 0));
-    row = min(to_int(y), max(height - 2, 0));
-    across = x - to_float(column);
-    below = y - to_float(row);
-  }
-
-  FFX_INLINE int offset(int corner) const { return corner % 2 * right + corner / 2 * down; }
-};
 
 }  // namespace ffx::FFX_BACKEND

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "lens/corners.h"
+#include "image/corners.h"
+#include "lens/model.h"
 
 namespace ffx::FFX_BACKEND {
 
@@ -19,9 +20,7 @@ struct RectifyKernel : Rectify {
       Float level[4];
       FFX_UNROLL
       for (int i = 0; i < 4; ++i) level[i] = to_float(corners[i] >> 8 * c & 255);
-      const Float top = lerp(level[0], level[1], cell.across);
-      const Float bottom = lerp(level[2], level[3], cell.across);
-      pixel |= to_int(lerp(top, bottom, cell.below) + 0.5f) << 8 * c;
+      pixel |= to_int(cell.blend(level) + 0.5f) << 8 * c;
     }
     at.template store_bytes<Channels>(rectified.row(at.y), pixel);
     at.store(seen.row(at.y), cell.inside ? 1 : 0);

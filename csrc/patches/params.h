@@ -6,7 +6,7 @@ namespace ffx {
 
 // Patches of `source`, and where to look for each in `target`. Positions are (x, y).
 struct Patches {
-  Plane<const float> source, target;            // grey; NaN where unseen
+  Plane<const float> source, target;          // grey; NaN where unseen
   View<const float, 2> source_xy, target_xy;  // (N, 2)
 };
 

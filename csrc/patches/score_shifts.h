@@ -14,7 +14,8 @@ struct ScoreShiftsKernel : ScoreShifts {
   template <class At>
   FFX_INLINE void operator()(At at) const {
     const int rows = scores.size[1], patch = at.y / rows, shift = at.y % rows;
-    const int source_x = corner(source_xy.row(patch)[0]), source_y = corner(source_xy.row(patch)[1]);
+    const int source_x = corner(source_xy.row(patch)[0]),
+              source_y = corner(source_xy.row(patch)[1]);
     const int left = corner(target_xy.row(patch)[0]) - scores.size[2] / 2;
     const int top = corner(target_xy.row(patch)[1]) - rows / 2 + shift;
     float* out = scores.row(patch, shift);

@@ -54,22 +54,26 @@ class Sweeps {
   void run(const Launch& launch) const {
     std::memset(line_costs(), 0, p.lines() * (count() + 2));
     const int bands = ceil_div(ceil_div(p.height, 2), kTileRows);
-    const int strips = ceil_div(p.width + kSkew * bands * kTileRows, kTileColumns);
+    // Long rows stream best, so there are only as many strips as keep the threads busy.
+    const int extent = p.width + kSkew * bands * kTileRows;
+    const int wanted = launch.threads > 2 ? launch.threads : 1;
+    const int columns = max(ceil_div(extent, wanted), 4 * kRun), strips = ceil_div(extent, columns);
     for (int half = 0; half < 2; ++half) {
       for (int wave = 0; wave < bands + strips - 1; ++wave) {
         const int first = max(wave - strips + 1, 0), last = min(wave, bands - 1);
         parallel_for(launch, 2 * (last - first + 1), 1, [&](int task) {
           const int band = first + task / 2;
           const Sweeps own = *this;  // a copy that byte stores cannot alias
-          half ? own.template tile<true>(task % 2, band, wave - band)
-               : own.template tile<false>(task % 2, band, wave - band);
+          half ? own.template tile<true>(task % 2, band, wave - band, columns)
+               : own.template tile<false>(task % 2, band, wave - band, columns);
         });
       }
     }
   }
 
  private:
-  static constexpr int kTileRows = 32, kTileColumns = 96;
+  static constexpr int kTileRows = 32, kRun = 16;
+  static constexpr int kRoom = Count ? Count : kMostDisparities;
   // One diagonal path comes from the right. Leaning the tiles keeps it within those before.
   static constexpr int kSkew = Pairs - 1;
 
@@ -80,41 +84,60 @@ class Sweeps {
 
   // u and v are x and y as the sweep sees them: the upward one has the image turned half round.
   template <bool Finishing>
-  FFX_INLINE void tile(bool upward, int band, int strip) const {
+  FFX_INLINE void tile(bool upward, int band, int strip, int columns) const {
     const int meeting = (p.height + upward) / 2;
     const int begin = Finishing ? meeting : 0, end = Finishing ? p.height : meeting;
     for (int row = band * kTileRows; row < min((band + 1) * kTileRows, end - begin); ++row) {
-      const int first = strip * kTileColumns - kSkew * row;
-      for (int u = max(first, 0); u < min(first + kTileColumns, p.width); ++u) {
-        pixel<Finishing>(upward, begin + row, u);
+      const int first = strip * columns - kSkew * row;
+      const int last = min(first + columns, p.width);
+      for (int u = max(first, 0); u < last; u += kRun) {
+        sweep<Finishing>(upward, begin + row, u, min(last - u, kRun));
       }
     }
   }
 
+  // A pixel's work is one long chain of dependent steps. Doing each stage for a run of pixels
+  // lets the processor overlap them.
   template <bool Finishing>
-  FFX_INLINE void pixel(bool upward, int v, int u) const {
-    const int y = upward ? p.height - 1 - v : v, x = upward ? p.width - 1 - u : u;
-    alignas(64) uint8_t costs[kMostDisparities], own_sums[Pairs * kMostDisparities];
-    match(y, x, costs);
+  FFX_INLINE void sweep(bool upward, int v, int first_u, int length) const {
+    alignas(64) uint8_t costs[kRun][kRoom], own_sums[kRun][Pairs * kRoom];
+    const int y = upward ? p.height - 1 - v : v, span = p.height + p.width;
+    const int first_x = upward ? p.width - 1 - first_u : first_u, dx = upward ? -1 : 1;
+    const auto stored = [&](int n) {
+      return p.scratch + (int64_t{y} * p.width + first_x + n * dx) * (Pairs * count());
+    };
 
-    uint8_t* stored = p.scratch + (int64_t{y} * p.width + x) * (Pairs * count());
-    const int span = p.height + p.width;
-    const int lines[4] = {v, p.height + u, span + p.height + u - v, 2 * span + u + v};
-    FFX_UNROLL
-    for (int pair = 0; pair < Pairs; ++pair) {
-      uint8_t* sums = (Finishing ? own_sums : stored) + pair * count();
-      const int level = p.left.row(kLevelPlane, y)[x];
-      PathStep a = path(upward, lines[2 * pair], level), b = path(upward, lines[2 * pair + 1], level);
-      const Bytes step = all_bytes(p.step_penalty);
-      for (int i = 0; i < count(); i += kVectorBytes) {
-        const Bytes cost = read<Bytes>(costs + i);
-        const bool is_last = i + kVectorBytes == count();
-        write(sums + i, a.advance(i, is_last, cost, step) + b.advance(i, is_last, cost, step));
+    const Bytes step = all_bytes(p.step_penalty);
+    for (int n = 0; n < length; ++n) {
+      for (int i = 0; i < Pairs * count(); i += 64) __builtin_prefetch(stored(n) + i, !Finishing);
+      match(y, first_x + n * dx, costs[n]);
+      const int u = first_u + n, level = p.left.row(kLevelPlane, y)[first_x + n * dx];
+      const int lines[4] = {v, p.height + u, span + p.height + u - v, 2 * span + u + v};
+      FFX_UNROLL
+      for (int pair = 0; pair < Pairs; ++pair) {
+        uint8_t* sums = (Finishing ? own_sums[n] : stored(n)) + pair * count();
+        PathStep a = path(upward, lines[2 * pair], level);
+        PathStep b = path(upward, lines[2 * pair + 1], level);
+        for (int i = 0; i < count(); i += kVectorBytes) {
+          const Bytes cost = read<Bytes>(costs[n] + i);
+          const bool is_last = i + kVectorBytes == count();
+          write(sums + i, a.advance(i, is_last, cost, step) + b.advance(i, is_last, cost, step));
+        }
+        a.finish();
+        b.finish();
       }
-      a.finish();
-      b.finish();
     }
-    if constexpr (Finishing) record(p, y, x, pick(costs, own_sums, stored));
+
+    if constexpr (Finishing) {
+      alignas(64) int16_t totals[kRun][kRoom];
+      Winner winners[kRun];
+      for (int n = 0; n < length; ++n) {
+        winners[n].total = add_up(costs[n], own_sums[n], stored(n), totals[n]);
+      }
+      for (int n = 0; n < length; ++n) winners[n].candidate = find(totals[n], winners[n].total);
+      for (int n = 0; n < length; ++n) winners[n].rival = find_rival(totals[n], winners[n].candidate);
+      for (int n = 0; n < length; ++n) record(p, y, first_x + n * dx, winners[n], costs[n]);
+    }
   }
 
   FFX_INLINE PathStep path(bool upward, int64_t line, int level) const {
@@ -140,11 +163,10 @@ class Sweeps {
     }
   }
 
-  FFX_INLINE Winner pick(const uint8_t* costs, const uint8_t* own, const uint8_t* stored) const {
-    alignas(64) int16_t totals[kMostDisparities];
-    const Shorts lanes = count_up<Shorts>(std::make_integer_sequence<int, kShortLanes>{});
-    const Shorts none = all_shorts(kNoTotal);
-    Shorts least = none, where = none, rival = none;
+  // Returns the least total.
+  FFX_INLINE int add_up(const uint8_t* costs, const uint8_t* own, const uint8_t* stored,
+                        int16_t* totals) const {
+    Shorts least = all_shorts(kNoTotal);
     for (int i = 0; i < count(); i += kShortLanes) {
       Shorts total = widen(costs + i) * kOwnCostWeight;
       FFX_UNROLL
@@ -152,17 +174,31 @@ class Sweeps {
         total += widen(own + pair * count() + i) + widen(stored + pair * count() + i);
       }
       write(totals + i, total);
-      where = total < least ? lanes + all_shorts(i) : where;
       least = min(total, least);
     }
-    const int total = least_of(least);
-    const int best = least_of(least == all_shorts(total) ? where : none);
-    for (int i = 0; i < count(); i += kShortLanes) {
-      const Shorts apart = lanes + all_shorts(i - best);
-      rival = min(rival, max(apart, -apart) > 1 ? read<Shorts>(totals + i) : none);
+    return least_of(least);
+  }
+
+  static FFX_INLINE Shorts candidates_from(int i) {
+    return count_up<Shorts>(std::make_integer_sequence<int, kShortLanes>{}) + all_shorts(i);
+  }
+
+  FFX_INLINE int find(const int16_t* totals, int total) const {
+    Shorts first = all_shorts(kNoTotal);
+    for (int i = count() - kShortLanes; i >= 0; i -= kShortLanes) {
+      first = read<Shorts>(totals + i) == all_shorts(total) ? candidates_from(i) : first;
     }
-    return {best, total, best > 0 ? totals[best - 1] : kNoTotal,
-            best + 1 < count() ? totals[best + 1] : kNoTotal, least_of(rival)};
+    return least_of(first);
+  }
+
+  FFX_INLINE int find_rival(const int16_t* totals, int candidate) const {
+    const Shorts winner = all_shorts(candidate);
+    Shorts rival = all_shorts(kNoTotal);
+    for (int i = 0; i < count(); i += kShortLanes) {
+      const Shorts apart = candidates_from(i) - winner;
+      rival = min(rival, max(apart, -apart) > 1 ? read<Shorts>(totals + i) : all_shorts(kNoTotal));
+    }
+    return least_of(rival);
   }
 };
 

@@ -52,7 +52,8 @@ struct CostKernel : Sgm {
 
     for (int item = threadIdx.x; item < columns * words; item += kBlockThreads) {
       const int x = item / words, i = item % words * 4;
-      const uint8_t* bias = prior.data ? prior.row(y >> cell_bits, (first + x) >> cell_bits) : nullptr;
+      const uint8_t* bias =
+          prior.data ? prior.row(y >> cell_bits, (first + x) >> cell_bits) : nullptr;
       uint32_t word = 0;
       FFX_UNROLL
       for (int k = 0; k < 4; ++k) {
@@ -91,7 +92,11 @@ struct PathKernel : Sgm {
       const bool leftward = i >= height + width - 1;
       if (leftward) i -= height + width - 1;
       const int x = max(i - (height - 1), 0), y = max(height - 1 - i, 0);
-      l = {2 + leftward, leftward ? width - 1 - x : x, y, leftward ? -1 : 1, 1,
+      l = {2 + leftward,
+           leftward ? width - 1 - x : x,
+           y,
+           leftward ? -1 : 1,
+           1,
            min(width - x, height - y)};
     } else if (i >= height) {
       l = {1, i - height, 0, 0, 1, height};
@@ -170,7 +175,8 @@ struct WinnerKernel : Sgm {
       uint32_t even = 0, odd = 0;  // two 16-bit totals in each
       FFX_UNROLL
       for (int volume = 0; volume <= 4; ++volume) {
-        const uint32_t bytes = held && volume <= paths / 2 ? words_of(*this, volume, y, x)[word] : 0;
+        const uint32_t bytes =
+            held && volume <= paths / 2 ? words_of(*this, volume, y, x)[word] : 0;
         even += (bytes & 0x00ff00ff) * (volume ? 1 : kOwnCostWeight);
         odd += (bytes >> 8 & 0x00ff00ff) * (volume ? 1 : kOwnCostWeight);
       }
@@ -183,15 +189,13 @@ struct WinnerKernel : Sgm {
     best = team_min(best);
 
     const int winner = best & (kMostDisparities - 1);
-    int before = kNoTotal, after = kNoTotal, rival = kNoTotal;
+    int rival = kNoTotal;
     FFX_UNROLL
     for (int i = 0; i < 4 * Words; ++i) {
       const int apart = (i / 4 * kWarp + team_offset()) * 4 + i % 4 - winner;
-      if (apart == -1) before = totals[i];
-      if (apart == 1) after = totals[i];
       if (apart < -1 || apart > 1) rival = min(rival, totals[i]);
     }
-    return {winner, best >> kCandidateBits, team_min(before), team_min(after), team_min(rival)};
+    return {winner, best >> kCandidateBits, team_min(rival)};
   }
 
   FFX_INLINE void operator()(int item) const {
@@ -202,7 +206,8 @@ struct WinnerKernel : Sgm {
       const Winner winner = pick(y, first + i);
       if (i == team_offset()) own = winner;
     }
-    if (team_offset() < columns) record(*this, y, first + team_offset(), own);
+    const int x = first + team_offset();
+    if (x < width) record(*this, y, x, own, reinterpret_cast<uint8_t*>(words_of(*this, 0, y, x)));
   }
 };
 

@@ -32,8 +32,8 @@ int scratch_rows(const Sgm& p, const Launch& launch) {
 void bind_sgm(py::module_& module) {
   def_kernel(module, "census", [](const Arguments& a) {
     const auto grey = a.plane<const float>("grey");
-    return Census{grey,
-                  a.tensor<uint8_t>("descriptors", {kDescriptorPlanes, grey.size[0], grey.size[1]})};
+    return Census{
+        grey, a.tensor<uint8_t>("descriptors", {kDescriptorPlanes, grey.size[0], grey.size[1]})};
   });
 
   def_kernel(module, "hint_costs", [](const Arguments& a) {
@@ -68,11 +68,10 @@ void bind_sgm(py::module_& module) {
     return p;
   });
 
-  def_kernel(module, "row_neighbours", [](const Arguments& a) {
-    const auto value = a.plane<const float>("value");
-    return RowNeighbours{value, a.tensor<const float>("weight", value.size),
-                         a.number("reach", 0, 4096),
-                         a.tensor<float>("nearest", {2, value.size[0], value.size[1]})};
+  def_kernel(module, "fill_background", [](const Arguments& a) {
+    const auto disparity = a.plane<const float>("disparity");
+    return FillBackground{disparity, a.tensor<const float>("weight", disparity.size),
+                          a.number("reach", 0, 4096), a.tensor<float>("filled", disparity.size)};
   });
 }
 

@@ -12,7 +12,8 @@ struct CensusKernel : Census {
   FFX_INLINE void operator()(At at) const {
     const float* rows[kSide];
     FFX_UNROLL
-    for (int i = 0; i < kSide; ++i) rows[i] = grey.row(clamp(at.y + i - kRadius, 0, grey.size[0] - 1));
+    for (int i = 0; i < kSide; ++i)
+      rows[i] = grey.row(clamp(at.y + i - kRadius, 0, grey.size[0] - 1));
     const Float centre = at.load(rows[kRadius]);
 
     FFX_UNROLL

@@ -6,6 +6,7 @@
 namespace ffx::FFX_BACKEND {
 
 using Shorts = int16_t __attribute__((vector_size(kVectorBytes)));
+using UnsignedShorts = uint16_t __attribute__((vector_size(kVectorBytes)));
 constexpr int kShortLanes = kVectorBytes / 2;
 
 FFX_INLINE Bytes all_bytes(int value) { return Bytes{} + static_cast<uint8_t>(value); }
@@ -60,10 +61,7 @@ FFX_INLINE int least_of(Shorts x) {
 #endif
 }
 
-FFX_INLINE int least_of(Bytes x) {
-  using Unsigned = uint16_t __attribute__((vector_size(kVectorBytes)));
-  return least_of(Shorts(min(x, Bytes(Unsigned(x) >> 8))));
-}
+FFX_INLINE int least_of(Bytes x) { return least_of(Shorts(min(x, Bytes(UnsignedShorts(x) >> 8)))); }
 
 // A window that starts `Start` bytes into two vectors.
 template <int Start>

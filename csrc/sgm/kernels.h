@@ -1,8 +1,8 @@
 #pragma once
 
 #include "sgm/census.h"
+#include "sgm/fill_background.h"
 #include "sgm/hint_costs.h"
-#include "sgm/row_neighbours.h"
 
 #ifdef FFX_GPU_SOURCE
 #include "sgm/aggregate_gpu.h"

@@ -46,7 +46,7 @@ struct Sgm {
   int jump_penalty;          // for a larger one, on a flat grey
   int edge_relief;           // how much each grey level of contrast lowers that
   uint8_t* scratch;
-  Plane<int32_t> claims;  // (H, W + D − 1) scratch: the best left pixel for each right one
+  Plane<int32_t> claims;   // (H, W + D − 1) scratch: the best left pixel for each right one
   Plane<float> candidate;  // the winner, to a fraction
   Plane<float> margin;     // its lead, from 0 to 1; 0 where another pixel has a better claim
 
@@ -60,11 +60,11 @@ struct Sgm {
   }
 };
 
-// The nearest value of positive weight on each side of each pixel, in its row.
-struct RowNeighbours {
-  Plane<const float> value, weight;
+// Gives pixels without weight the lesser of the nearest disparities to their left and right.
+struct FillBackground {
+  Plane<const float> disparity, weight;
   int reach;
-  View<float, 3> nearest;  // (2, H, W): left and right; NaN if there is none within reach
+  Plane<float> filled;
 };
 
 }  // namespace ffx

@@ -27,21 +27,23 @@ FFX_INLINE T path_penalty(T same, T stepped, T least, T jump) {
 }
 
 struct Winner {
-  int candidate;
-  int total, before, after;  // its total, and its two neighbours' (kNoTotal at an end)
-  int rival;                 // the least total among the others
+  int candidate, total;
+  int rival;  // the least total of the candidates that are not next to it
 };
 
-FFX_INLINE void record(const Sgm& p, int y, int x, const Winner& w) {
+FFX_INLINE void record(const Sgm& p, int y, int x, const Winner& w, const uint8_t* costs) {
+  // The fraction comes from the pixel's own costs, since the totals' penalties pull it to zero.
   // Two lines of opposite slope fit census costs better than a parabola does.
-  const int slope = max(max(w.before, w.after) - w.total, 1);
-  const bool between = w.before != kNoTotal && w.after != kNoTotal;
-  const float fraction = between ? 0.49f * (w.before - w.after) / slope : 0.f;
-  p.candidate.row(y)[x] = w.candidate + fraction;
+  const int before = costs[max(w.candidate - 1, 0)], own = costs[w.candidate];
+  const int after = costs[min(w.candidate + 1, p.count - 1)], slope = max(before, after) - own;
+  const float fraction = 0.5f * (before - after) / max(slope, 2);
+  p.candidate.row(y)[x] = w.candidate + clamp(fraction, -0.49f, 0.49f);
+  // On a blank surface the lead is only what the paths have brought along.
+  const float trust = own + min(before, after) == 0 ? 0.1f : 1.f;
 
   const int column = x + w.candidate;
   const bool seen = p.left.row(kLevelPlane, y)[x] && p.right.row(kLevelPlane, y)[column];
-  p.margin.row(y)[x] = seen ? static_cast<float>(w.rival - w.total) / (w.rival + 1) : 0.f;
+  p.margin.row(y)[x] = seen ? trust * (w.rival - w.total) / (w.rival + 1) : 0.f;
   if (!seen) return;
   int32_t* claim = p.claims.row(y) + column;
 #ifdef FFX_GPU_SOURCE

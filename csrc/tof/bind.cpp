@@ -49,7 +49,8 @@ void bind_tof(py::module_& module) {
     const auto distance = a.plane<const float>("distance");
     return TofConfidence{distance, a.tensor<const float>("sigma", distance.size),
                          a.tensor<const float>("certainty", distance.size),
-                         a.number("slope", 0.f, 1e9f), a.tensor<float>("confidence", distance.size)};
+                         a.number("slope", 0.f, 1e9f),
+                         a.tensor<float>("confidence", distance.size)};
   });
 }
 

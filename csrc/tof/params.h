@@ -8,8 +8,8 @@ constexpr int kMostFrequencies = 4;
 
 // Fits a sinusoid to each pixel's samples. A frequency with a clipped or NaN sample gives zero.
 struct TofDemodulate {
-  const void* raw;  // (F, steps, H, W)
-  bool raw_is_float;  // or else uint16
+  const void* raw;               // (F, steps, H, W)
+  bool raw_is_float;             // or else uint16
   View<const float, 3> weights;  // (F, 2, steps)
   float saturation;
   View<float, 3> phasors;           // (2 F, H, W): each frequency's real and imaginary planes

@@ -29,7 +29,7 @@ class PhaseFit {
       turns_[f] = atan2(signal.im[f], signal.re[f]) * (0.5f / kPi);
       weight_[f] = 4 * kPi * kPi * signal.energy(f) / (1.f + floor_variance * signal.energy(f));
       information += weight_[f] * square(per_period_[f]);
-      if (f == p.finest) nearest_ = (turns_[f] - floor(turns_[f])) * step_;
+      nearest_ += (turns_[f] - floor(turns_[f])) * (f == p.finest ? step_ : 0.f);
     }
     per_information_ = 1.f / max(information, kTiny);
   }
@@ -108,8 +108,8 @@ struct SettleKernel : TofUnwrap {
       energy += at.load(guesses.row(kEnergy, y), dx);
     }
     const Float own_energy = at.load(guesses.row(kEnergy, at.y));
-    const Float glare = clamp(misfit * (1 / (0.3f * kTaps)), 0.f, 1.f) * (0.0625f / kTaps) * energy /
-                        max(own_energy, 1.f * F);
+    const Float glare = clamp(misfit * (1 / (0.3f * kTaps)), 0.f, 1.f) * (0.0625f / kTaps) *
+                        energy / max(own_energy, 1.f * F);
 
     const PhaseFit<F> fit(*this, Signal<F>(at, input(smoother), at.y), phase_floor + glare);
     Cheapest cheapest;

@@ -27,7 +27,9 @@ def pack(intrinsics: Matrix, distortion: Matrix, fisheye: bool) -> Matrix:
         radial, others = terms[[0, 1, 4, 5, 6, 7]], terms[[2, 3, 8, 9, 10, 11]]
     forward = intrinsics @ _sensor_tilt(*terms[12:])
     limit = _fold_back_limit(radial, fisheye)
-    return np.concatenate([forward.ravel(), np.linalg.inv(forward).ravel(), radial, others, [limit]])
+    return np.concatenate(
+        [forward.ravel(), np.linalg.inv(forward).ravel(), radial, others, [limit]]
+    )
 
 
 def _sensor_tilt(about_x: float, about_y: float) -> Matrix:
@@ -64,7 +66,9 @@ def _radial_scale(lens: Tensor, fisheye: bool, r2: Tensor) -> tuple[Tensor, Tens
     return (1 + r2 * (k[0] + r2 * (k[1] + r2 * k[2]))) / below, below
 
 
-def _distort(lens: Tensor, x: Tensor, y: Tensor, r2: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+def _distort(
+    lens: Tensor, x: Tensor, y: Tensor, r2: Tensor, scale: Tensor
+) -> tuple[Tensor, Tensor]:
     t, s = lens[..., _TANGENTIAL].unbind(-1), lens[..., _PRISM].unbind(-1)
     along = scale + 2 * (t[0] * y + t[1] * x)
     return x * along + r2 * (t[1] + s[0] + r2 * s[1]), y * along + r2 * (t[0] + s[2] + r2 * s[3])

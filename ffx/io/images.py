@@ -21,7 +21,7 @@ def read_image(path: PathLike, size: tuple[int, int] | None = None) -> Tensor:
     flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
     try:
         pixels = cv2.imdecode(data, flags | cv2.IMREAD_IGNORE_ORIENTATION)
-        if pixels is not None and pixels.shape[:2] == size and size[0] != size[1]:
+        if size and pixels is not None and pixels.shape[:2] == size and size[0] != size[1]:
             pixels = cv2.imdecode(data, flags)
     except cv2.error as error:
         raise ValueError(f"{path}: too large or damaged to decode ({error.err})") from None

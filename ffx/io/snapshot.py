@@ -51,7 +51,9 @@ class Snapshot:
         if not folder.is_dir():
             raise FileNotFoundError(f"{folder}: {'not a' if folder.exists() else 'no such'} folder")
         rig = Rig.load(folder / "rig.json")
-        main, wide = (_load_photo(folder, name, rig) if images else None for name in ("main", "wide"))
+        main, wide = (
+            _load_photo(folder, name, rig) if images else None for name in ("main", "wide")
+        )
         return cls(rig, main, wide, _load_tof(folder, rig))
 
     def save(self, folder: PathLike) -> None:

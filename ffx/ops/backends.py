@@ -20,6 +20,11 @@ CPU_BACKENDS = tuple(name for name in BUILT if name in ("baseline", "avx2", "avx
 _forced: ContextVar[str | None] = ContextVar("ffx_backend", default=None)
 
 
+def build_info() -> dict[str, Any]:
+    """The compiler, whether OpenMP was found, and the CUDA version and architectures or None."""
+    return dict(native.build_info())
+
+
 def available_backends() -> tuple[str, ...]:
     """The names that `use_backend` takes on this machine."""
     usable = (name for name in BUILT if name != "cuda" or torch.cuda.is_available())
@@ -68,7 +73,9 @@ def resolve_device(device: Device) -> torch.device:
     if device.type == "cpu":
         return torch.device("cpu")
     accelerator = torch.accelerator.current_accelerator(check_available=True)
-    count = torch.accelerator.device_count() if accelerator and accelerator.type == device.type else 0
+    count = (
+        torch.accelerator.device_count() if accelerator and accelerator.type == device.type else 0
+    )
     if (device.index or 0) >= count:
         raise ValueError(
             f"device '{device}' is not available: torch {torch.__version__} finds "

@@ -13,6 +13,16 @@ def shrink(image: Tensor, factor: int, **_: Any) -> Buffers:
     return {"colour": Buffer(shape, torch.int32), "grey": Buffer(shape)}
 
 
+@native_op(reference.enlarge)
+def enlarge(height: int, width: int, **_: Any) -> Buffers:
+    return dict.fromkeys(("large_value", "large_weight"), Buffer((height, width)))
+
+
 @native_op(reference.guided_median)
 def guided_median(value: Tensor, **_: Any) -> Buffers:
     return dict.fromkeys(("filtered", "support"), Buffer(value.shape))
+
+
+@native_op(reference.drop_unsupported)
+def drop_unsupported(value: Tensor, **_: Any) -> Buffers:
+    return {"kept": Buffer(value.shape)}

@@ -30,6 +30,6 @@ def sgm(left: Tensor, **_: Any) -> Buffers:
     return dict.fromkeys(("candidate", "margin"), Buffer(shape_of("left", left, 3)[1:]))
 
 
-@native_op(reference.row_neighbours)
-def row_neighbours(value: Tensor, **_: Any) -> Buffers:
-    return {"nearest": Buffer((2, *value.shape))}
+@native_op(reference.fill_background)
+def fill_background(disparity: Tensor, **_: Any) -> Buffers:
+    return {"filled": Buffer(disparity.shape)}

@@ -3,7 +3,8 @@ import math
 import torch
 from torch import Tensor
 
-from ffx.reference.common import TINY, falloff, taps
+from ffx.geometry.lens import pixel_grid
+from ffx.reference.common import TINY, falloff, sample_surface, taps
 
 
 def shrink(image: Tensor, seen: Tensor | None, factor: int) -> tuple[Tensor, Tensor]:
@@ -35,21 +36,39 @@ def shrink(image: Tensor, seen: Tensor | None, factor: int) -> tuple[Tensor, Ten
     return red | green << 8 | blue << 16, grey
 
 
+def enlarge(
+    value: Tensor, weight: Tensor, factor: int, step: float, height: int, width: int
+) -> tuple[Tensor, Tensor]:
+    """Enlarges a map (h, w) by a whole factor, bilinearly except across edges.
+
+    Args:
+        step: values further apart than this are not blended.
+        height, width: where to crop the result.
+
+    Returns:
+        The value, and the weight of the nearest small pixel.
+    """
+    source = (pixel_grid(height, width, value.device) + 0.5) / factor - 0.5
+    return sample_surface(value, weight, source, step)
+
+
 def guided_median(
     value: Tensor,
     weight: Tensor,
     colour: Tensor,
+    radius: int,
     spacing: int,
     colour_scale: float,
     tolerance: float,
 ) -> tuple[Tensor, Tensor]:
-    """An edge-aware filter: a weighted median of 5 × 5 taps, then the mean of the taps near it.
+    """An edge-aware filter: a weighted median of nearby taps, then the mean of the taps near it.
 
     A tap counts by its weight, and by how like the centre's its colour is.
 
     Args:
         value, weight: (H, W) float32. Taps with no weight or a value of NaN do not count.
         colour: (H, W) int32, from `shrink`.
+        radius: 1 for 3 × 3 taps, or 2 for 5 × 5.
         spacing: between taps, in pixels.
         colour_scale: the summed channel difference at which a tap counts about a third.
         tolerance: how far from the median a tap may be and still join the mean.
@@ -58,12 +77,10 @@ def guided_median(
         filtered: (H, W); the pixel's own value where no tap counts.
         support: (H, W), the weight of the taps near the median, averaged over all taps.
     """
-    channels = torch.stack([colour >> shift & 255 for shift in (0, 8, 16, 24)])
-    unlike = torch.stack([(tap - channels).abs().sum(0) for tap in taps(channels, 2, spacing)])
-    affinity = falloff(unlike / colour_scale) + 1e-3
+    affinity = _affinity(colour, radius, spacing, colour_scale)
     counts = (weight > 0) & value.isfinite()
-    values = torch.stack(list(taps(torch.where(counts, value, math.nan), 2, spacing)))
-    weights = affinity * torch.stack(list(taps(torch.where(counts, weight, 0), 2, spacing)))
+    values = torch.stack(list(taps(torch.where(counts, value, math.nan), radius, spacing)))
+    weights = affinity * torch.stack(list(taps(torch.where(counts, weight, 0), radius, spacing)))
     total = weights.sum(0)
 
     low, high = values.nan_to_num(3e38).amin(0), values.nan_to_num(-3e38).amax(0)
@@ -79,3 +96,28 @@ def guided_median(
     near_weight = (weights * near).sum(0)
     mean = median + torch.where(near, weights * offset, 0).sum(0) / near_weight.clamp_min(TINY)
     return torch.where(total > 0, mean, value), near_weight / affinity.sum(0)
+
+
+def drop_unsupported(
+    value: Tensor,
+    weight: Tensor,
+    colour: Tensor,
+    spacing: int,
+    colour_scale: float,
+    tolerance: float,
+    least_share: float,
+) -> Tensor:
+    """`weight`, with zero where too few of 5 × 5 taps have weight and the pixel's own value.
+
+    Taps count by their colour, and the other arguments mean what they do, as in `guided_median`.
+    """
+    affinity = _affinity(colour, 2, spacing, colour_scale)
+    values = torch.stack(list(taps(torch.where(weight > 0, value, math.nan), 2, spacing)))
+    agreeing = (affinity * ((values - value).abs() <= tolerance)).sum(0)
+    return torch.where(agreeing > least_share * affinity.sum(0), weight, 0)
+
+
+def _affinity(colour: Tensor, radius: int, spacing: int, colour_scale: float) -> Tensor:
+    channels = torch.stack([colour >> shift & 255 for shift in (0, 8, 16, 24)])
+    unlike = torch.stack([(tap - channels).abs().sum(0) for tap in taps(channels, radius, spacing)])
+    return falloff(unlike / colour_scale) + 1e-3

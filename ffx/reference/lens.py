@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from ffx.geometry.camera import rotate
 from ffx.geometry.lens import pixel_grid, project, unproject
+from ffx.reference.common import sample_surface
 
 
 def rectify(
@@ -60,23 +61,10 @@ def unrectify(
     in_view = rotate(view_from_ray, rays)
     source = in_view[..., :2] / in_view[..., 2:]
     size = source.new_tensor([inverse_depth.shape[1], inverse_depth.shape[0]])
-    position = source.nan_to_num(0).clamp_min(0).minimum(size - 1)
-    first = position.floor().minimum((size - 2).clamp_min(0))
-    share = position - first
-    (left, top), (right, bottom), (x, y) = (
-        index.long().unbind(-1)
-        for index in (first, (first + 1).minimum(size - 1), first + (share > 0.5))
-    )
-
-    anchor = inverse_depth[y, x]
-    corners = torch.stack([inverse_depth[v, u] for v in (top, bottom) for u in (left, right)])
-    corners = torch.where((corners - anchor).abs() <= step, corners, anchor)
-    upper, lower = torch.lerp(corners[0::2], corners[1::2], share[..., 0])
-    blended = torch.lerp(upper, lower, share[..., 1])
-
+    blended, confidence = sample_surface(inverse_depth, view_confidence, source, step)
     ahead = (rays[..., 2] > 0) & (in_view[..., 2] > 0) & (blended > 0)
     depth = torch.where(ahead, rays[..., 2] / (in_view[..., 2] * blended), math.nan)
-    return depth, torch.where(ahead & _inside(source, size), view_confidence[y, x], 0)
+    return depth, torch.where(ahead & _inside(source, size), confidence, 0)
 
 
 def _inside(position: Tensor, size: Tensor) -> Tensor:

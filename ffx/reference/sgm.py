@@ -86,23 +86,24 @@ def sgm(
     _add_paths(totals.transpose(0, 1), costs.transpose(0, 1), level.T, 0, *penalties)
     for lean in (0,) if paths == 4 else (0, 1, -1):
         _add_paths(totals, costs, level, lean, *penalties)
-    return _winners(totals, left[_LEVEL] > 0, right[_LEVEL] > 0)
+    return _winners(costs, totals, left[_LEVEL] > 0, right[_LEVEL] > 0)
 
 
-def row_neighbours(value: Tensor, weight: Tensor, reach: int) -> Tensor:
-    """The nearest value of positive weight on each side of each pixel, itself included.
+def fill_background(disparity: Tensor, weight: Tensor, reach: int) -> Tensor:
+    """Gives pixels without weight the lesser of the nearest disparities to their left and right.
 
-    Returns:
-        (2, H, W) float32: left and right; NaN where there is none within `reach` columns.
+    An occluded pixel belongs to the further of the surfaces beside it. One with no weighted pixel
+    within `reach` columns keeps its own value. All maps are (H, W) float32.
     """
-    column = torch.arange(value.shape[1], device=value.device)
+    column = torch.arange(disparity.shape[1], device=disparity.device)
 
     def from_left(values: Tensor, weights: Tensor) -> Tensor:
         source = torch.where((weights > 0) & ~values.isnan(), column, -1).cummax(1).values
         found = (source >= 0) & (column - source <= reach)
         return torch.where(found, values.gather(1, source.clamp_min(0)), math.nan)
 
-    return torch.stack([from_left(value, weight), from_left(value.flip(1), weight.flip(1)).flip(1)])
+    least = from_left(disparity, weight).fmin(from_left(disparity.flip(1), weight.flip(1)).flip(1))
+    return torch.where(least < math.inf, least, disparity)
 
 
 def _costs(left: Tensor, right: Tensor, prior: Tensor | None, cell_bits: int) -> Tensor:
@@ -138,20 +139,26 @@ def _add_paths(
             path, last_level = costs[y] + penalty, level[y]
 
 
-def _winners(totals: Tensor, left_seen: Tensor, right_seen: Tensor) -> tuple[Tensor, Tensor]:
+def _winners(
+    costs: Tensor, totals: Tensor, left_seen: Tensor, right_seen: Tensor
+) -> tuple[Tensor, Tensor]:
     total, best = totals.min(2)
     total = total.int()
-    padded = functional.pad(totals, (1, 1), value=_NO_TOTAL)
-    around = best[..., None] + torch.arange(3, device=totals.device)
-    before, _, after = padded.gather(2, around).int().unbind(2)
-    rival = padded.scatter_(2, around, _NO_TOTAL).amin(2).int()
-    fraction = 0.49 * (before - after) / (before.maximum(after) - total).clamp_min(1)
-    candidate = best + torch.where((before != _NO_TOTAL) & (after != _NO_TOTAL), fraction, 0)
+    around = (best[..., None] + torch.arange(-1, 2, device=best.device)).clamp(
+        0, costs.shape[2] - 1
+    )
+    rival = totals.scatter(2, around, _NO_TOTAL).amin(2).int()
+    before, own, after = costs.gather(2, around).unbind(2)
+    fraction = 0.5 * (before - after) / (before.maximum(after) - own).clamp_min(2)
+    candidate = best + fraction.clamp(-0.49, 0.49)
+    trust = torch.where(own + before.minimum(after) == 0, 0.1, 1)
 
     column = best + torch.arange(totals.shape[1], device=totals.device)
     seen = left_seen & right_seen.gather(1, column)
     unclaimed = _NO_TOTAL * _CANDIDATES
     ranking = torch.where(seen, total * _CANDIDATES + best, unclaimed)
-    claims = ranking.new_full(right_seen.shape, unclaimed).scatter_reduce(1, column, ranking, "amin")
+    claims = ranking.new_full(right_seen.shape, unclaimed).scatter_reduce(
+        1, column, ranking, "amin"
+    )
     holds = (claims.gather(1, column) % _CANDIDATES - best).abs() <= 1
-    return candidate, torch.where(seen & holds, (rival - total) / (rival + 1), 0)
+    return candidate, torch.where(seen & holds, trust * (rival - total) / (rival + 1), 0)

@@ -13,7 +13,9 @@ _FAR_COST = 3.0
 _RINGS = (1, 3, 9, 27)
 
 
-def tof_demodulate(raw: Tensor, weights: Tensor, saturation: float) -> tuple[Tensor, Tensor, Tensor]:
+def tof_demodulate(
+    raw: Tensor, weights: Tensor, saturation: float
+) -> tuple[Tensor, Tensor, Tensor]:
     """Fits a sinusoid to each pixel's samples.
 
     Args:

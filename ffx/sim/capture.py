@@ -78,7 +78,12 @@ def capture(
         distance = z / fine.rays()[..., 2]
         albedo = 0.03 + colour[..., 0] ** 1.5  # near infrared follows red most
         raw = raw_samples(
-            rig.tof_sensor, distance, albedo, exposure or TofExposure(), generator, _TOF_OVERSAMPLING
+            rig.tof_sensor,
+            distance,
+            albedo,
+            exposure or TofExposure(),
+            generator,
+            _TOF_OVERSAMPLING,
         )
         blocks = torch.pixel_unshuffle(distance[None], _TOF_OVERSAMPLING)
         single = blocks.amax(0) < 1.05 * blocks.amin(0)

@@ -11,6 +11,7 @@ from torch.nn import functional
 from ffx import ops
 from ffx.geometry import Camera, Rig
 from ffx.geometry.camera import rotate
+from ffx.guided import fill_gaps
 from ffx.inputs import Array, as_image, as_tensor
 from ffx.sim.rigs import make_rig
 
@@ -76,15 +77,19 @@ class PhotoScene:
         self, pixels: Tensor, depth: Tensor, position: Tensor, centre: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Where rays from `position` first meet the left view's surface: its pixels, and depth."""
-        sides = ops.row_neighbours(depth, depth.isfinite().float(), 4096)
-        surface = torch.fmax(*sides).nan_to_num(float(sides.nan_to_num(0).max()))[..., None]
+        inverse_depth = ops.fill_background(1 / depth, depth.isfinite().float(), 4096)
+        surface = fill_gaps(inverse_depth)[..., None]
         drift = self.focal * position[:2] - (pixels - centre) * position[2]
-        nearest, furthest = (1 / float(extreme) for extreme in surface.aminmax())
+        furthest, nearest = (float(extreme) for extreme in surface.aminmax())
         steps = math.ceil(float(drift.abs().max()) * (nearest - furthest)) + 2
         found = torch.full(pixels.shape[:2], furthest)
         for inverse in np.linspace(furthest, nearest, steps):
-            there = 1 / _sample(surface, pixels + drift * inverse, "nearest")[..., 0]
-            found = torch.where(there >= inverse, there.clamp_max(inverse + (nearest - furthest) / (steps - 1)), found)
+            there = _sample(surface, pixels + drift * inverse, "nearest")[..., 0]
+            found = torch.where(
+                there >= inverse,
+                there.clamp_max(inverse + (nearest - furthest) / (steps - 1)),
+                found,
+            )
         return pixels + drift * found[..., None], 1 / found - position[2]
 
 
@@ -93,7 +98,9 @@ def motorcycle() -> PhotoScene:
     try:
         from skimage.data import stereo_motorcycle
     except ImportError:
-        raise ImportError('this needs scikit-image: pip install ".[demo]" from ffx\'s source') from None
+        raise ImportError(
+            'this needs scikit-image: pip install ".[demo]" from ffx\'s source'
+        ) from None
     left, right, disparity = stereo_motorcycle()
     return PhotoScene(left, right, disparity, 994.978, (311.193, 254.877), 0.193001, 31.086)
 

@@ -45,7 +45,7 @@ def make_rig(
 
 
 def float_lens(camera: Camera, shift: float, random: np.random.Generator) -> Camera:
-    """The camera after its stabiliser has moved the image by `shift` of its width, and refocused."""
+    """The camera once refocused, and with its image moved by `shift` of its width."""
     direction = random.uniform(0, 2 * math.pi)
     intrinsics = camera.K.copy()
     intrinsics[:2, :2] *= 1 + random.normal(0, 0.004)

@@ -1,9 +1,36 @@
-// Fetches the four pixels of each lane's Cell.
+// Sampling between pixels.
 #pragma once
 
-#include "lens/model.h"
+#include "core/kernel.h"
 
 namespace ffx::FFX_BACKEND {
+
+// The four pixels around a position, which is clamped to the image.
+struct Cell {
+  Int column, row;  // of the top left one
+  int right, down;  // index steps to its neighbours: zero if the image is one pixel across
+  Float across, below;
+  Mask inside;
+
+  FFX_INLINE Cell(Point p, int height, int width) : right(width > 1), down(height > 1 ? width : 0) {
+    inside = (p.x >= -0.5f) & (p.x <= width - 0.5f) & (p.y >= -0.5f) & (p.y <= height - 0.5f);
+    const Float x = clamp(p.x, 0.f, width - 1.f), y = clamp(p.y, 0.f, height - 1.f);
+    column = min(to_int(x), max(width - 2, 0));
+    row = min(to_int(y), max(height - 2, 0));
+    across = x - to_float(column);
+    below = y - to_float(row);
+  }
+
+  FFX_INLINE int offset(int corner) const { return corner % 2 * right + corner / 2 * down; }
+
+  FFX_INLINE Float blend(const Float (&at)[4]) const {
+    return lerp(lerp(at[0], at[1], across), lerp(at[2], at[3], across), below);
+  }
+
+  FFX_INLINE Float nearest(const Float (&at)[4]) const {
+    return below > 0.5f ? (across > 0.5f ? at[3] : at[2]) : (across > 0.5f ? at[1] : at[0]);
+  }
+};
 
 #ifdef FFX_BACKEND_AVX512
 // Neighbouring lanes mostly fall within 128 bytes of three rows. Permuting those is several times
@@ -63,6 +90,23 @@ FFX_INLINE void fetch_corners(Plane<const float> plane, const Cell& cell, Float 
   FFX_UNROLL
   for (int i = 0; i < 4; ++i) corners[i] = Float(bits[i]);
 #endif
+}
+
+struct SurfaceSample {
+  Float value, weight;
+};
+
+// Blends only the corners within `step` of the nearest one, whose weight it takes. Blending across
+// a depth edge would leave points floating between the two surfaces.
+FFX_INLINE SurfaceSample sample_surface(Plane<const float> value, Plane<const float> weight,
+                                        const Cell& cell, float step) {
+  Float values[4], weights[4];
+  fetch_corners(value, cell, values);
+  fetch_corners(weight, cell, weights);
+  const Float anchor = cell.nearest(values);
+  FFX_UNROLL
+  for (int i = 0; i < 4; ++i) values[i] = abs(values[i] - anchor) <= step ? values[i] : anchor;
+  return {cell.blend(values), cell.nearest(weights)};
 }
 
 }  // namespace ffx::FFX_BACKEND

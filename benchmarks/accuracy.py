@@ -1,0 +1,141 @@
+"""Measures ffx on data sets with truth. docs/benchmarks.md describes the folders."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+import peers
+import torch
+
+import ffx
+from ffx import io, sim
+from ffx.models import Sgm
+
+
+def metres(path: Path) -> torch.Tensor:
+    millimetres = io.read_image(path).float()
+    return torch.where(millimetres > 0, millimetres / 1000, torch.nan)
+
+
+def print_means(rows: list[dict[str, float]]) -> None:
+    for key in dict.fromkeys(key for row in rows for key in row):
+        print(f"  {key:<58}{np.mean([row[key] for row in rows if key in row]):8.4f}")
+
+
+def snapshot_errors(folder: Path) -> dict[str, float]:
+    s, truth = ffx.Snapshot.load(folder), folder / "truth"
+    known = sim.Capture(
+        s,
+        ffx.Rig.load(truth / "rig.json"),
+        metres(truth / "depth.png"),
+        metres(truth / "tof_distance.png"),
+    )
+    fixed = replace(known.rig, main=replace(known.rig.main, floating=False))
+    results = {
+        "fused": ffx.Fuser(s.rig)(s.main, s.wide, s.tof),
+        "ToF alone, true calibration": ffx.Fuser(fixed)(s.main, tof=s.tof),
+        "stereo alone, true calibration": ffx.Fuser(fixed)(s.main, s.wide),
+    }
+    row, has_truth = {}, known.depth.isfinite()
+    for name, result in results.items():
+        error = (result.depth - known.depth).abs()[has_truth]
+        sure = error[result.confidence[has_truth].argsort()[len(error) // 10 :]]
+        row[f"{name}: MAE, m"] = float(error.mean())
+        row[f"{name}: % over 5 cm"] = 100 * float((error > 0.05).float().mean())
+        row[f"{name}: MAE of the surest 90%, m"] = float(sure.mean())
+    for name, rig in (("factory", s.rig), ("refined", results["fused"].rig)):
+        miss = known.calibration_error(rig)
+        row[f"{name} calibration, px"] = float(miss.norm(dim=1).mean())
+        row[f"{name} calibration, vertical px"] = float(miss[:, 1].abs().mean())
+    off = (ffx.decode_tof(s.tof, s.rig).distance - known.tof_distance)[
+        known.tof_distance.isfinite()
+    ]
+    exposure = folder.name.rpartition("_")[2]
+    row[f"ToF, {exposure}: % off by over 0.75 m"] = 100 - 100 * float(
+        (off.abs() <= 0.75).float().mean()
+    )
+    return row
+
+
+def read_pfm(path: Path) -> np.ndarray:
+    """Only the scale's sign counts, which OpenCV's reader does not know."""
+    _, size, scale, values = path.read_bytes().split(b"\n", 3)
+    width, height = map(int, size.split())
+    return np.frombuffer(values, "<f4" if float(scale) < 0 else ">f4").reshape(height, width)[::-1]
+
+
+def stereo_errors(
+    left_path: Path, right_path: Path, truth: np.ndarray, limit: float
+) -> dict[str, float]:
+    left, right = (io.read_image(path).numpy() for path in (left_path, right_path))
+    known = np.isfinite(truth) & (truth > 0)
+    # OpenCV is told the true range; ffx finds its own.
+    count = int(truth[known].max()) // 16 * 16 + 16
+    results = {
+        f"ffx, {n} paths": ffx.match_stereo(left, right, model=Sgm(n)).disparity.numpy()
+        for n in (4, 8)
+    }
+    results |= {
+        f"SGBM {mode}": peers.dense_sgbm(mode, count, left, right) for mode in peers.SGBM_MODES
+    }
+    return {
+        f"{name}: % over {limit} px": 100 * (abs(disparity - truth)[known] > limit).mean()
+        for name, disparity in results.items()
+    }
+
+
+def opt8241_errors(path: Path) -> dict[str, float]:
+    from scipy.io import loadmat
+
+    planes = loadmat(path)["im_pair"].astype(np.float32)
+    parts, theirs = (2 * planes[:4, :, :320] - 1) * planes[4, :, :320], 10 * planes[0, :, 320:]
+    cosine, sine = parts[:2], parts[2:]
+    camera = ffx.Camera((320, 240), [[230, 0, 159.5], [0, 230, 119.5], [0, 0, 1]])
+    rig = ffx.Rig(tof=camera, tof_sensor=ffx.TofSensor([40e6, 70e6], np.arange(4) * np.pi / 2))
+    ours = ffx.decode_tof(np.stack([cosine, sine, -cosine, -sine], 1), rig).distance.numpy()
+    row = {
+        "median difference from the authors' decoding, m": float(np.nanmedian(abs(ours - theirs)))
+    }
+    for name, distance in (("ffx", ours), ("authors", theirs)):
+        stray = ~(abs(distance - cv2.medianBlur(np.nan_to_num(distance), 5)) <= 0.75)
+        row[f"{name}: % over 0.75 m from their 5×5 median"] = 100 * stray.mean()
+    return row
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    data = parser.parse_args().data
+
+    print("snapshots (real images, simulated ToF)")
+    print_means([snapshot_errors(folder) for folder in sorted(data.glob("snapshots/*"))])
+    for name, limit in (("middlebury2014_Q", 2), ("eth3d", 1)):
+        print(name)
+        scenes = sorted(data.glob(f"stereo/{name}/*"))
+        print_means(
+            [
+                stereo_errors(s / "im0.png", s / "im1.png", read_pfm(s / "disp0GT.pfm"), limit)
+                for s in scenes
+            ]
+        )
+    print("kitti2015")
+    kitti = data / "stereo/kitti2015/training"
+    print_means(
+        [
+            stereo_errors(
+                kitti / "image_2" / p.name,
+                kitti / "image_3" / p.name,
+                io.read_image(p).numpy() / 256,
+                3,
+            )
+            for p in sorted(kitti.glob("disp_noc_0/*.png"))
+        ]
+    )
+    print("opt8241 (real ToF)")
+    print_means([opt8241_errors(path) for path in sorted(data.glob("tof/opt8241*/*.mat"))])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""OpenCV doing the same jobs, set up as well as we know how."""
+
+import cv2
+import numpy as np
+
+SGBM_MODES = {
+    "3WAY": cv2.STEREO_SGBM_MODE_SGBM_3WAY,
+    "HH4": cv2.STEREO_SGBM_MODE_HH4,
+    "HH": cv2.STEREO_SGBM_MODE_HH,
+}
+
+
+def sgbm(mode: str, disparities: int, channels: int = 1, filtered: bool = False) -> cv2.StereoSGBM:
+    """With the penalties that OpenCV's documentation suggests."""
+    area = channels * 5 * 5
+    checks = (
+        {"uniquenessRatio": 10, "speckleWindowSize": 100, "speckleRange": 2} if filtered else {}
+    )
+    return cv2.StereoSGBM_create(
+        0, disparities, 5, 8 * area, 32 * area, 1, 63, mode=SGBM_MODES[mode], **checks
+    )
+
+
+def dense_sgbm(mode: str, disparities: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """SGBM at its most accurate: padded to match the left border, checked, filled and filtered."""
+    padded = (
+        cv2.copyMakeBorder(i, 0, 0, disparities, 0, cv2.BORDER_REPLICATE) for i in (left, right)
+    )
+    matcher = sgbm(mode, disparities, left.shape[2] if left.ndim == 3 else 1, filtered=True)
+    disparity = matcher.compute(*padded)[:, disparities:].astype(np.float32) / 16
+
+    def from_left(values: np.ndarray) -> np.ndarray:
+        source = np.maximum.accumulate(np.where(values >= 0, np.arange(values.shape[1]), 0), 1)
+        found = np.take_along_axis(values, source, 1)
+        return np.where(found >= 0, found, np.nan)
+
+    filled = np.fmin(from_left(disparity), from_left(disparity[:, ::-1])[:, ::-1])
+    return cv2.medianBlur(np.nan_to_num(filled), 5)
+
+
+def rectify(image: np.ndarray, view, map_type: int) -> np.ndarray:
+    camera = view.camera
+    maps = cv2.initUndistortRectifyMap(
+        camera.K, camera.distortion, view.view_from_camera, view.K, view.size, map_type
+    )
+    return cv2.remap(image, *maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)

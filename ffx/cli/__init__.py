@@ -1,0 +1,26 @@
+"""The `ffx` command. Each command imports torch only once it runs, so that --help is quick."""
+
+import sys
+
+import typer
+
+from ffx.cli import demo, fuse, info, stereo, tof
+from ffx.cli.common import USER_ERRORS, complain
+
+app = typer.Typer(
+    help="Metric depth from a ToF sensor, a wide camera and a main camera with a floating lens.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (fuse.fuse, tof.tof, stereo.stereo, demo.demo, info.info):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="ffx")
+    except USER_ERRORS as error:
+        complain(f"error: {error}")
+        sys.exit(1)

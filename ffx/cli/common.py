@@ -1,0 +1,82 @@
+import json
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+#: What ffx raises for something that the user can mend.
+USER_ERRORS = (ValueError, OSError, ImportError)
+
+Snapshots = Annotated[list[Path], typer.Argument(metavar="SNAPSHOT...", help="Snapshot folders.")]
+OutFolder = Annotated[Path, typer.Option("--out", "-o", help="Results go to OUT/<name>/.")]
+DeviceOption = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
+ModelOption = Annotated[str | None, typer.Option(help="The stereo model: sgm.")]
+WeightsOption = Annotated[Path | None, typer.Option(help="A weights file, if the model takes one.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
+
+Report = dict[str, Any]
+
+
+def say(text: str, *, to_errors: bool = False) -> None:
+    """Prints text, with any control characters that a file name brought along made visible."""
+    shown = (c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    typer.echo("".join(shown), err=to_errors)
+
+
+def complain(text: str) -> None:
+    say(text, to_errors=True)
+
+
+def print_json(report: Any) -> None:
+    typer.echo(json.dumps(_without_nan(report), indent=1))
+
+
+def run_batch(
+    snapshots: list[Path],
+    out: Path,
+    process: Callable[[Path, Path], tuple[Report, str]],
+    as_json: bool,
+) -> None:
+    """Calls process(snapshot, its folder in `out`) for each. Exits with 1 if any of them failed."""
+    targets: dict[str, Path] = {}
+    inputs = {snapshot.resolve() for snapshot in snapshots}
+    for snapshot in snapshots:
+        name = Path(os.path.abspath(snapshot)).name  # noqa: PTH100 (a link keeps its own name)
+        if name in targets:
+            raise ValueError(
+                f"{targets[name]} and {snapshot} would both be written to {out / name}"
+            )
+        if (out / name).resolve() in inputs or any((out / name).glob("main.*")):
+            raise ValueError(f"{out / name} is a snapshot; choose another folder for the results")
+        targets[name] = snapshot
+
+    reports = []
+    for name, snapshot in targets.items():
+        try:
+            report, summary = process(snapshot, out / name)
+        except Exception as error:  # whatever it was, the other snapshots are still wanted
+            cause = str(error) if isinstance(error, USER_ERRORS) else repr(error)
+            complain(f"error: {name}: {cause}")
+            reports.append({"snapshot": name, "error": cause})
+        else:
+            reports.append({"snapshot": name, **report})
+            if not as_json:
+                say(f"{name}: {summary}")
+    if as_json:
+        print_json(reports)
+    failed = sum("error" in report for report in reports)
+    if failed:
+        if len(reports) > 1:
+            complain(f"{failed} of {len(reports)} snapshots failed")
+        raise typer.Exit(1)
+
+
+def _without_nan(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_nan(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

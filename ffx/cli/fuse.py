@@ -1,0 +1,36 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ffx.cli import common
+
+
+def fuse(
+    snapshots: common.Snapshots,
+    out: common.OutFolder,
+    ply: Annotated[bool, typer.Option("--ply", help="Also write cloud.ply.")] = False,
+    png: Annotated[bool, typer.Option("--png", help="Also write depth.png, in mm.")] = False,
+    use_tof: Annotated[bool, typer.Option("--tof/--no-tof", help="Use the ToF data.")] = True,
+    use_wide: Annotated[bool, typer.Option("--wide/--no-wide", help="Use the wide image.")] = True,
+    model: common.ModelOption = None,
+    weights: common.WeightsOption = None,
+    device: common.DeviceOption = "cpu",
+    as_json: common.JsonOption = False,
+) -> None:
+    """Turn snapshots into depth on the main camera's pixels."""
+    from ffx import Fuser, Snapshot, ops
+    from ffx.cli.results import describe, write_result
+    from ffx.models import load_model
+
+    resolved, matcher = ops.resolve_device(device), load_model(model, weights)
+
+    def process(source: Path, target: Path) -> tuple[common.Report, str]:
+        snapshot = Snapshot.load(source)
+        wide, tof = snapshot.wide if use_wide else None, snapshot.tof if use_tof else None
+        result = Fuser(snapshot.rig, resolved, matcher)(snapshot.main, wide, tof)
+        assert snapshot.main is not None
+        write_result(target, result, snapshot.main, ply, png)
+        return describe(result)
+
+    common.run_batch(snapshots, out, process, as_json)

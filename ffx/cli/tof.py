@@ -1,0 +1,32 @@
+from pathlib import Path
+
+from ffx.cli import common
+
+
+def tof(
+    snapshots: common.Snapshots,
+    out: common.OutFolder,
+    device: common.DeviceOption = "cpu",
+    as_json: common.JsonOption = False,
+) -> None:
+    """Decode the ToF data of snapshots into distance and confidence."""
+    from ffx import Snapshot, decode_tof, io, ops
+
+    resolved = ops.resolve_device(device)
+
+    def process(source: Path, target: Path) -> tuple[common.Report, str]:
+        snapshot = Snapshot.load(source, images=False)
+        if snapshot.tof is None:
+            raise ValueError(f"{source}: the snapshot has no ToF data")
+        frame = decode_tof(snapshot.tof, snapshot.rig, resolved)
+        io.write_npy(target / "distance.npy", frame.distance)
+        io.write_npy(target / "confidence.npy", frame.confidence)
+        light = frame.confidence if frame.amplitude is None else frame.amplitude.mean(0)
+        brightness = (light / light.max().clamp_min(1e-20)).sqrt()
+        io.write_preview(target / "preview.png", brightness, frame.distance, frame.confidence)
+        median = float(frame.distance.nanmedian())
+        confident = float((frame.confidence > 0.5).float().mean())
+        report = {"median_distance": median, "confident_share": confident}
+        return report, f"median distance {median:.2f} m; {confident:.0%} of pixels are confident"
+
+    common.run_batch(snapshots, out, process, as_json)

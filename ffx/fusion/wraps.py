@@ -1,0 +1,78 @@
+"""Where the scene goes past the ToF's unambiguous range, stereo says by how many wraps."""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ffx.guided import cell_index
+from ffx.models import Pair
+from ffx.models.semi_global import CANDIDATE_STEP, Search
+from ffx.rectification import Rectification
+from ffx.reference.common import falloff
+from ffx.tof_points import TofPoints
+
+_MOST_WRAPS = 12
+_MOST_VOTERS = 8000
+_WIDEST_MATCH = 1024
+_REGIONS, _LAYERS = 24, 12
+
+
+def settle_wraps(
+    points: TofPoints,
+    period: float,
+    views: Rectification,
+    pair: Pair,
+    stereo_range: tuple[float, float],
+) -> TofPoints:
+    """Adds to each distance the multiple of `period` that a stereo-only match supports."""
+    least, greatest = stereo_range
+    corner = float(torch.from_numpy(views.main.camera.border_rays[:, 2]).clamp_min(0.3).min())
+    furthest = views.focal_baseline / max(least, 0.5) / corner
+    wraps = min(math.ceil(furthest / period), _MOST_WRAPS)
+    if wraps < 2:
+        return points
+
+    span = (greatest - least) / (CANDIDATE_STEP - 3)
+    factor = max(math.ceil(span), math.ceil(pair.left.width / _WIDEST_MATCH), 2)
+    stereo = Search.covering(least, greatest, factor).sure_disparity(pair)
+
+    voters = points.thinned(_MOST_VOTERS)
+    extra = period * torch.arange(wraps, device=stereo.device)[:, None]
+    xy, nearness = views.main.project(voters.seen_from(views.main.camera, extra))
+    disparity = views.focal_baseline * nearness
+    matched = functional.pad(stereo.flatten(), (0, 1), value=math.nan)[
+        cell_index(xy, pair.left.shape(factor), factor)
+    ]
+    tolerance = 0.4 * factor + disparity * (0.02 + 2 * voters.sigma / (voters.distance + extra))
+    votes = falloff(((matched - disparity) / tolerance).square()) * voters.confidence
+
+    tally = _pool(votes, _bins(voters, period)).index_select(1, _bins(points, period))
+    # A clear vote is needed to move a point; a close one lowers its confidence.
+    tally[0] = 1.5 * tally[0] + 0.01
+    best, wrap = tally.max(0)
+    share = torch.where(wrap > 0, best / tally.sum(0), 1)
+    return replace(
+        points, distance=points.distance + period * wrap, confidence=points.confidence * share
+    )
+
+
+def _bins(points: TofPoints, period: float) -> Tensor:
+    """Points that are close in the image and in distance share their wrap."""
+    width, height = points.camera.size
+    column, row = (
+        points.index % width * _REGIONS // width,
+        points.index // width * _REGIONS // height,
+    )
+    layer = (points.distance * (_LAYERS / period)).long().clamp(0, _LAYERS - 1)
+    return (layer * _REGIONS + row) * _REGIONS + column
+
+
+def _pool(votes: Tensor, bins: Tensor) -> Tensor:
+    """Each bin's votes (wraps, bins): its own, its neighbours' and, faintly, its whole layer's."""
+    shape = (len(votes), _LAYERS, _REGIONS, _REGIONS)
+    own = votes.new_zeros(len(votes), math.prod(shape[1:])).index_add_(1, bins, votes).view(shape)
+    around = functional.avg_pool2d(own, 3, 1, 1)
+    return (own + 3 * around + 0.3 * own.mean((2, 3), keepdim=True)).flatten(1)

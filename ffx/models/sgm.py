@@ -1,0 +1,116 @@
+"""The model `sgm`, which needs no weights."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ffx import ops
+from ffx.guided import COLOUR_SCALE, Guide, power_of_two_below, rasterise, upsample
+from ffx.models.interface import Hints, Match, Pair
+from ffx.models.semi_global import MOST_CANDIDATES, Search, find_range
+
+#: The standard deviation of a good match, in pixels.
+_MATCH_SIGMA = 0.2
+#: What a disparity costs where ToF is sure of another. A wrong census match costs about 30.
+_HINT_STRENGTH = 24.0
+
+
+@dataclass(frozen=True)
+class Sgm:
+    """Census semi-global matching, with ToF evidence in the costs.
+
+    Attributes:
+        paths: 8, or 4 for more speed.
+        most_cells: the most pixels times disparities to search. Larger pairs are matched shrunk,
+            and enlarged along the image's edges. A cell takes 2 bytes on the CPU and 5 on CUDA.
+    """
+
+    paths: int = 8
+    most_cells: int = 400_000_000
+
+    def __post_init__(self) -> None:
+        if self.paths not in (4, 8):
+            raise ValueError(f"paths must be 4 or 8, got {self.paths}")
+        if self.most_cells < 2**16:
+            raise ValueError(f"most_cells must be at least 65536, got {self.most_cells}")
+
+    def __call__(self, pair: Pair, hints: Hints | None = None) -> Match:
+        search = self._plan(pair)
+        tof = _Evidence(hints, pair.left, search) if hints else None
+        disparity, margin = search.run(pair, self.paths, *((tof.costs, tof.cell) if tof else ()))
+        colour = pair.left.colour(search.factor)
+
+        # A match stands if it is not occluded and most pixels of its colour nearby agree with it.
+        quality = ops.drop_unsupported(disparity, margin, colour, 3, 40.0, 1.5, 0.55)
+        disparity = ops.fill_background(disparity, quality, search.count)
+        if tof:
+            disparity, quality = tof.combine(disparity, quality)
+
+        tolerance = tof.tolerance / 2 if tof else 1.0
+        support = torch.ones_like(disparity)
+        for spacing in (6, 3, 1):
+            disparity, support = ops.guided_median(
+                disparity, support, colour, 1, spacing, COLOUR_SCALE, tolerance
+            )
+        confidence = quality.lerp_(support, 0.3).mul_(support)
+        factor = search.factor
+        return Match(
+            *upsample(disparity.mul_(factor), confidence, pair.left, factor, 1, factor * tolerance)
+        )
+
+    def _plan(self, pair: Pair) -> Search:
+        least, greatest = pair.disparity_range or find_range(pair) or (0, pair.left.width / 8)
+        factor = 1
+        while True:
+            search = Search.covering(least, greatest, factor)
+            cells = math.prod(pair.left.shape(factor)) * search.count
+            if search.count <= MOST_CANDIDATES and cells <= self.most_cells:
+                return search
+            factor += 1
+
+
+class _Evidence:
+    """The hints on a search's grid: as costs in cells of about their spacing, and as a map."""
+
+    costs: Tensor
+    disparity: Tensor
+    weight: Tensor
+
+    def __init__(self, hints: Hints, left: Guide, search: Search) -> None:
+        factor = search.factor
+        self.cell = min(power_of_two_below(hints.pitch / factor), 64)
+        coarse = factor * self.cell
+        # Disparities this close are one surface. On a short baseline, a pixel is a long way.
+        self.tolerance = min(0.1 * float(hints.disparity.median()) / factor, 2.0)
+        values = torch.stack(
+            [hints.disparity / factor, hints.sigma / factor, hints.confidence.sqrt()]
+        )
+        cells = rasterise(hints.xy, hints.disparity, values, left.shape(coarse), coarse)
+
+        usual_sigma = values[1].median()
+        # Multipath adds about half a percent, which no noise estimate shows.
+        self._variance = usual_sigma.square() + (0.005 * values[0].median()).square()
+
+        # Cells are smaller than the points' spacing, so some are empty.
+        around = ops.guided_median(
+            cells[0], cells[2], left.colour(coarse), 2, 1, 15.0, self.tolerance
+        )
+        fill = torch.stack([around[0], usual_sigma.expand_as(around[0]), around[1]])
+        disparity, sigma, weight = torch.where(cells.isnan(), fill, cells)
+
+        candidate, spread = search.greatest - disparity, 0.7 + 2 * sigma
+        self.costs = ops.hint_costs(candidate, spread, weight, search.count, _HINT_STRENGTH)
+        self.disparity, self.weight = upsample(
+            disparity, weight, left, coarse, factor, self.tolerance
+        )
+
+    def combine(self, matched: Tensor, quality: Tensor) -> tuple[Tensor, Tensor]:
+        """ToF where matching failed, and where the two agree, each by its precision."""
+        gap = (self.disparity - matched).nan_to_num_(0)
+        agreement = self.weight / (0.5 * gap).square_().square_().add_(1)
+        precision = agreement / self._variance
+        share = precision / (quality / _MATCH_SIGMA**2 + precision).clamp_min_(1e-9)
+        share = torch.where((quality == 0) & (self.weight > 0.02), 1, share)
+        return matched.addcmul_(share, gap), quality.lerp_(agreement, 0.4)

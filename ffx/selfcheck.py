@@ -1,0 +1,165 @@
+"""Compares every kernel with its PyTorch reference, on seeded inputs of any size."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ffx import ops
+from ffx.geometry import Camera, TofSensor
+from ffx.geometry.camera import rigid_transform
+from ffx.ops.registry import REFERENCES
+from ffx.sim import TofExposure, raw_samples
+
+
+@dataclass(frozen=True)
+class Case:
+    """One call of an op.
+
+    Attributes:
+        tolerance: how far a value may be from the reference's, plus that share of it if a float.
+        strays: the share of values that may be further, because rounding tipped a choice.
+    """
+
+    op: str
+    arguments: tuple[Any, ...]
+    tolerance: float = 0.0
+    strays: float = 0.0
+
+    def on(self, device: torch.device | str) -> tuple[Any, ...]:
+        return tuple(a.to(device) if isinstance(a, Tensor) else a for a in self.arguments)
+
+    def disagreement(self, device: torch.device | str) -> float:
+        """The largest share of an output's values that are out of tolerance."""
+        results = getattr(ops, self.op)(*self.on(device)), REFERENCES[self.op](*self.arguments)
+        actual, expected = (r if isinstance(r, tuple) else (r,) for r in results)
+        return max(self._share(a.cpu(), e) for a, e in zip(actual, expected, strict=True))
+
+    def _share(self, actual: Tensor, expected: Tensor) -> float:
+        if actual.shape != expected.shape or actual.dtype != expected.dtype:
+            return 1.0
+        relative = self.tolerance if actual.is_floating_point() else 0
+        close = actual.double().isclose(expected.double(), relative, self.tolerance, equal_nan=True)
+        return 1 - float(close.double().mean())
+
+
+def cases(height: int = 45, width: int = 83, seed: int = 0) -> Iterator[Case]:
+    """Calls that take every op through each of its variants."""
+    inputs = _Inputs(height, width, seed)
+    for family in (_image_cases, _lens_cases, _patch_cases, _sgm_cases, _tof_cases):
+        yield from family(inputs)
+
+
+class _Inputs:
+    def __init__(self, height: int, width: int, seed: int) -> None:
+        self.shape = height, width
+        self.generator = torch.Generator().manual_seed(seed)
+
+    def uniform(self, *shape: int) -> Tensor:
+        return torch.rand(shape or self.shape, generator=self.generator)
+
+    def smooth(self, channels: int = 1, grain: int = 4) -> Tensor:
+        """(H, W, channels), from 0 to 1."""
+        coarse = self.uniform(1, channels, *(side // grain + 2 for side in self.shape))
+        return functional.interpolate(coarse, self.shape, mode="bilinear")[0].permute(1, 2, 0)
+
+    def image(self, channels: int) -> Tensor:
+        return (255 * self.smooth(channels)).byte().contiguous()
+
+    def surfaces(self) -> Tensor:
+        """Values from 1 to 8, with slopes and edges."""
+        return 1 + self.smooth(grain=20)[..., 0] + 3 * (self.smooth(grain=9)[..., 0] * 3).floor()
+
+    def holed(self, values: Tensor, hole: float = math.nan, share: float = 0.02) -> Tensor:
+        return torch.where(self.uniform(*values.shape) < share, hole, values)
+
+
+def _image_cases(make: _Inputs) -> Iterator[Case]:
+    for channels, factor, masked in ((1, 1, False), (3, 1, True), (3, 3, False), (4, 2, True)):
+        seen = make.uniform() > 0.05 if masked else None
+        yield Case("shrink", (make.image(channels), seen, factor), 1e-5)
+    value, weight = make.holed(make.surfaces()), make.holed(make.uniform(), 0, 0.3)
+    colour = REFERENCES["shrink"](make.image(3), None, 1)[0]
+    for radius, spacing in ((1, 5), (2, 1)):
+        yield Case(
+            "guided_median", (value, weight, colour, radius, spacing, 40.0, 0.5), 1e-4, 0.003
+        )
+    yield Case("drop_unsupported", (value, weight, colour, 2, 40.0, 0.5, 0.5), 0, 0.002)
+    for factor in (2, 3):
+        size = (factor * side - 1 for side in make.shape)
+        yield Case("enlarge", (value, weight, factor, 0.5, *size), 1e-4, 0.001)
+
+
+def _lens_cases(make: _Inputs) -> Iterator[Case]:
+    height, width = make.shape
+    focal = 0.7 * max(make.shape)
+    intrinsics = np.array([[focal, 0, width / 2], [0, 1.02 * focal, height / 2], [0, 0, 1]])
+    rational = [0.3, -0.1, 2e-3, -1e-3, 0.02, 0.45, -0.05, 0.01, 1e-3, 0, -1e-3, 0, 0.01, -0.02]
+    for model, distortion, channels, roll in (
+        ("opencv", rational, 3, 0.02),
+        ("opencv", rational[:5], 4, 1.5),
+        ("fisheye", [0.05, -0.02, 0.01, -0.002], 1, -0.1),
+    ):
+        camera = Camera((width, height), intrinsics, np.array(distortion), model)
+        view = intrinsics @ rigid_transform(np.array([0.03, -0.05, roll]), np.zeros(3))[:3, :3]
+        lens, forward, backward = (
+            torch.tensor(a, dtype=torch.float32)
+            for a in (camera.packed_lens, view, np.linalg.inv(view))
+        )
+        image = make.image(channels)
+        yield Case("rectify", (image, lens, camera.fisheye, backward, height + 2, width + 3), 1)
+        maps = make.surfaces(), make.uniform()
+        yield Case(
+            "unrectify", (*maps, lens, camera.fisheye, forward, 0.5, *make.shape), 1e-4, 0.003
+        )
+
+
+def _patch_cases(make: _Inputs) -> Iterator[Case]:
+    source = 255 * make.smooth()[..., 0]
+    target = make.holed(0.8 * source.roll((1, -1), (0, 1)) + 4 * make.uniform(), share=0.0005)
+    xy = make.holed(make.uniform(67, 2) * torch.tensor(make.shape[::-1]))
+    yield Case("score_shifts", (source, target, xy, xy + 0.3, 3, 19), 1e-3)
+    yield Case("track_patches", (source, target, xy, xy + 0.3), 2e-3, 0.02)
+
+
+def _sgm_cases(make: _Inputs) -> Iterator[Case]:
+    # Whole grey levels keep the gradient's rounding exact.
+    grey = make.holed(make.image(1)[..., 0].float(), share=0.01)
+    yield Case("census", (grey,))
+    left = REFERENCES["census"](grey)
+    other = REFERENCES["census"](grey + (20 * make.uniform()).floor())
+    for count, paths, cell_bits in ((64, 8, 2), (128, 4, None), (192, 8, None), (512, 4, 1)):
+        right = functional.pad(other, (count - 6, 5))
+        cells = (-(-side >> (cell_bits or 0)) for side in make.shape)
+        prior = None if cell_bits is None else (80 * make.uniform(*cells, count)).byte()
+        yield Case("sgm", (left, right, prior, cell_bits or 0, paths, 20, 127, 3), 1e-6)
+    hints = make.holed(8 * make.surfaces()), 1 + make.uniform(), make.holed(make.uniform())
+    yield Case("hint_costs", (*hints, 64, 40.0), 1)
+    yield Case(
+        "fill_background", (make.surfaces(), (make.smooth(grain=12)[..., 0] - 0.5).relu(), 9)
+    )
+
+
+def _tof_cases(make: _Inputs) -> Iterator[Case]:
+    for megahertz, steps in (([100], 3), ([20, 100], 4), ([16, 120, 80], 3), ([30, 40, 70, 90], 5)):
+        sensor = TofSensor(
+            np.array(megahertz) * 1e6, (np.arange(steps) + 0.1) * 2 * math.pi / steps
+        )
+        exposure = TofExposure(signal=60, dead_share=0.01)
+        raw = raw_samples(sensor, make.surfaces(), make.uniform(), exposure, make.generator)
+        raw = make.holed(raw.float(), share=0.002) if steps == 3 else raw
+        arguments = raw, torch.tensor(sensor.demodulation, dtype=torch.float32), 900.0
+        yield Case("tof_demodulate", arguments, 1e-3, 0.001)
+        phasors = REFERENCES["tof_demodulate"](*arguments)[0]
+        unwrapping = phasors, torch.tensor([8.0]), sensor.periods.tolist(), sensor.wraps, 0.05
+        yield Case("tof_unwrap", unwrapping, 2e-3, 0.005)
+    yield Case(
+        "tof_confidence",
+        (make.holed(make.surfaces()), make.uniform() / 9, make.uniform(), 0.03),
+        1e-4,
+    )

@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# On a machine with a GPU: builds, tests, sanitises and benchmarks the CUDA kernels.
+# It needs no network, given torch, nvcc and the build and test requirements in pyproject.toml.
+# Logs go to $OUT. The steps' time limits add up to less than eight minutes.
+set -uo pipefail
+cd "$(dirname "$0")/.."
+out=${OUT:-build/gpu/logs}
+mkdir -p "$out"
+export PYTHONPATH=$PWD/build/gpu/site FFX_REQUIRE=cuda
+
+failed=0
+step() {
+  local name=$1 limit=$2 start=$SECONDS verdict=ok
+  shift 2
+  timeout "$limit" "$@" >"$out/$name.log" 2>&1 || verdict="FAILED ($?)"
+  [[ $verdict == ok ]] || failed=1
+  echo "== $name: $verdict in $((SECONDS - start)) s"
+  [[ $verdict == ok ]] && tail -n "${SHOW:-1}" "$out/$name.log" || tail -n 25 "$out/$name.log"
+}
+
+step build 110 env FFX_CUDA=ON CUDAARCHS=native python -m pip install --verbose --no-deps \
+  --no-build-isolation --no-index --upgrade --target "$PYTHONPATH" \
+  --config-settings build-dir=build/gpu/cmake .
+((failed)) && exit 1
+step tests 100 python -P -m pytest -q -k 'not (baseline or avx2)'
+for tool in memcheck racecheck initcheck; do
+  # Without torch's allocator, each tensor has bounds of its own and starts uninitialised.
+  step "$tool" 45 env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool "$tool" \
+    --error-exitcode 1 python -P -m ffx info --check --device cuda
+done
+SHOW=40 step benchmarks 120 python benchmarks/speed.py --device cuda --quick --json "$out/speed.json"
+exit "$failed"

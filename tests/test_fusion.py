@@ -1,0 +1,132 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from ffx import Fuser, TofDepth, ops, sim
+
+
+def fuse(truth, device="cpu", **options):
+    snapshot = truth.snapshot
+    return Fuser(snapshot.rig, device, **options)(snapshot.main, snapshot.wide, snapshot.tof)
+
+
+def wrong(result, truth, share=0.03):
+    """The share of pixels whose depth is not within `share` of the truth."""
+    return 1 - float(((result.depth.cpu() / truth.depth - 1).abs() < share).float().mean())
+
+
+def test_room(room, real_device):
+    result = fuse(room, real_device)
+    assert result.source == "stereo+tof"
+    assert result.depth.device == result.confidence.device == real_device
+    assert result.depth.isfinite().all()
+    assert wrong(result, room) < 0.03
+    assert room.calibration_error(result.rig).norm(dim=1).mean() < 0.2
+
+    error = (result.depth.cpu() - room.depth).abs().flatten()
+    by_confidence = error[result.confidence.cpu().flatten().argsort()]
+    assert by_confidence[len(error) // 10 :].mean() < 0.7 * error.mean()
+    assert 0 <= result.confidence.min() < result.confidence.max() <= 1
+
+
+def test_every_backend_runs_the_whole_pipeline(device):
+    rig = sim.make_rig((96, 72), 90, (0.15, 0, 0), wide_scale=1, tof_scale=0.33)
+    truth = sim.capture(sim.PlaneScene.room(grain=0.02), rig)
+    with ops.use_backend("reference"):
+        expected = fuse(truth)
+    result = fuse(truth, device)
+    assert result.source == "stereo+tof"
+    assert wrong(result, expected, 0.01) < 0.02
+    assert wrong(result, truth, 0.1) < 0.1
+
+
+@pytest.mark.parametrize(
+    "baseline", [(-0.12, 0, 0), (0, 0.1, 0), (0, -0.1, 0), (0.07, 0.07, 0.02), (0.012, 0, 0)]
+)
+def test_any_baseline_direction(baseline):
+    truth = sim.capture(sim.PlaneScene.room(), sim.make_rig((320, 240), 300, baseline))
+    assert wrong(fuse(truth), truth, 0.05 if max(map(abs, baseline)) > 0.05 else 0.1) < 0.03
+
+
+def test_fisheye_wide_camera():
+    rig = sim.make_rig((320, 240), 300, wide_scale=1)
+    intrinsics = rig.wide.K * [[0.6, 1, 1], [1, 0.6, 1], [1, 1, 1]]
+    rig = replace(
+        rig, wide=replace(rig.wide, model="fisheye", K=intrinsics, distortion=[0.02, 0, 0, 0])
+    )
+    truth = sim.capture(sim.PlaneScene.room(), rig)
+    assert wrong(fuse(truth), truth) < 0.04
+
+
+@pytest.mark.parametrize(
+    ("frequencies", "scale"), [((20e6, 100e6), 3.0), ((100e6,), 1.0), ((60e6,), 1.5)]
+)
+def test_stereo_settles_the_wrap(frequencies, scale):
+    rig = sim.make_rig((320, 240), 300, (0.12 * scale, 0, 0), frequencies_hz=frequencies)
+    truth = sim.capture(sim.PlaneScene.room(scale), rig)
+    assert (truth.depth > rig.tof_sensor.unambiguous_range).float().mean() > 0.4
+    result = fuse(truth)
+    assert result.source == "stereo+tof"
+    assert wrong(result, truth, 0.05) < 0.05
+
+
+def test_without_tof_it_is_stereo(room):
+    rig = replace(room.rig, main=replace(room.rig.main, floating=False))
+    result = Fuser(rig)(room.snapshot.main.numpy(), room.snapshot.wide.numpy())
+    assert (result.source, result.calibration) == ("stereo", None)
+    assert wrong(result, room, 0.05) < 0.06
+
+
+def test_dead_tof_leaves_stereo(room):
+    snapshot = room.snapshot
+    result = Fuser(room.rig)(snapshot.main, snapshot.wide, torch.zeros_like(snapshot.tof))
+    assert result.source == "stereo"
+    assert wrong(result, room, 0.05) < 0.1
+
+
+def test_without_wide_it_is_guided_upsampling(room, real_device):
+    result = Fuser(room.rig, real_device)(room.snapshot.main, tof=room.snapshot.tof)
+    assert result.source == "tof"
+    assert wrong(result, room) < 0.05
+
+
+def test_depth_only_tof_that_covers_part_of_the_view(room):
+    depth = sim.PlaneScene.room().render(room.rig.tof)[1]
+    depth[:, 30:] = 0
+    result = Fuser(room.rig)(room.snapshot.main, tof=TofDepth(depth))
+    assert result.depth.isfinite().all()
+    assert result.confidence[:, 260:].max() == 0 < 0.8 < result.confidence[:, :150].median()
+    assert (
+        wrong(Fuser(room.snapshot.rig)(room.snapshot.main, room.snapshot.wide, depth), room) < 0.04
+    )
+
+
+def test_a_blank_wall_leans_on_tof(room):
+    truth = sim.capture(sim.PlaneScene((sim.Plane((0, 0, 2), contrast=0),)), room.snapshot.rig)
+    result = fuse(truth)
+    assert (result.source, result.calibration.accepted) == ("tof", False)
+    assert wrong(result, truth, 0.02) == 0
+
+
+def test_the_same_input_gives_the_same_depth(room):
+    fuser, snapshot = Fuser(room.snapshot.rig), room.snapshot
+    first = fuser(snapshot.main, snapshot.wide, snapshot.tof)
+    assert wrong(fuser(snapshot.main, snapshot.wide, snapshot.tof), room) < 0.03
+    fuser.reset()
+    assert fuser(snapshot.main, snapshot.wide, snapshot.tof).depth.equal(first.depth)
+
+
+def test_bad_input_is_named(room):
+    snapshot = room.snapshot
+    fuser = Fuser(snapshot.rig)
+    with pytest.raises(ValueError, match="main is 240×180, but the rig says 320×240"):
+        fuser(snapshot.wide, snapshot.main, snapshot.tof)
+    with pytest.raises(ValueError, match="a wide image or ToF data"):
+        fuser(snapshot.main)
+    with pytest.raises(ValueError, match="no usable ToF pixel"):
+        fuser(snapshot.main, tof=torch.zeros_like(snapshot.tof))
+    with pytest.raises(ValueError, match="the rig has no 'wide' camera"):
+        Fuser(replace(snapshot.rig, wide=None))(snapshot.main, snapshot.wide)
+    with pytest.raises(ValueError, match="only the main camera may float"):
+        Fuser(replace(snapshot.rig, wide=snapshot.rig.main))

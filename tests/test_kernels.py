@@ -1,0 +1,164 @@
+"""Every build of every kernel against its reference."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import pytest
+import torch
+
+from ffx import ops
+from ffx.ops.backends import launch_on, native
+from ffx.ops.registry import REFERENCES
+from ffx.selfcheck import Case, cases
+
+# Narrower than a vector, one past a vector, and wider than a CUDA block's stretch.
+SIZES = [(1, 1), (2, 3), (5, 17), (3, 131)]
+# The usual size is large enough for patches and for the interior fast paths.
+USUAL = (23, 83)
+
+
+@cache
+def cases_of(op, size):
+    return [case for case in cases(*size) if case.op == op]
+
+
+def as_tuple(result):
+    return result if isinstance(result, tuple) else (result,)
+
+
+def test_every_op_has_cases_and_is_public():
+    assert {case.op for case in cases(2, 2)} == set(REFERENCES) <= set(ops.__all__)
+
+
+@pytest.mark.parametrize("op", REFERENCES)
+def test_matches_reference(kernel_device, op):
+    for size in [*SIZES, USUAL]:
+        for index, case in enumerate(cases_of(op, size)):
+            if op == "sgm" and size == USUAL and "emulated" in ops.backend_for(kernel_device):
+                case = cases_of(op, (9, 35))[index]  # each shuffle is 64 fiber switches
+            assert case.disagreement(kernel_device) <= case.strays, (size, index)
+
+
+@pytest.mark.parametrize("op", REFERENCES)
+def test_matches_reference_across_tiles_and_threads(real_device, op):
+    for case in cases_of(op, (141, 203)):
+        assert case.disagreement(real_device) <= case.strays
+
+
+def test_a_wrong_kernel_is_noticed(monkeypatch):
+    case = cases_of("census", USUAL)[0]
+    monkeypatch.setitem(REFERENCES, "census", lambda grey: ops.census(grey.flip(1)))
+    assert case.disagreement("cpu") > 0.5
+
+
+@pytest.mark.parametrize("op", REFERENCES)
+def test_result_does_not_depend_on_thread_count(op):
+    threads = torch.get_num_threads()
+    try:
+        for case in cases_of(op, (141, 203)):
+            results = []
+            for count in (1, 2, 7):
+                torch.set_num_threads(count)
+                results.append(getattr(ops, op)(*case.arguments))
+            for other in results[1:]:
+                torch.testing.assert_close(other, results[0], rtol=0, atol=0, equal_nan=True)
+    finally:
+        torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("op", REFERENCES)
+def test_takes_strided_and_offset_tensors(real_device, op):
+    def awkward(value):
+        if not isinstance(value, torch.Tensor):
+            return value
+        return torch.stack([value, value], -1)[..., 1]
+
+    arguments = cases_of(op, USUAL)[0].on(real_device)
+    expected, actual = getattr(ops, op)(*arguments), getattr(ops, op)(*map(awkward, arguments))
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("op", REFERENCES)
+def test_survives_nan_infinity_and_huge_values(kernel_device, op):
+    generator = torch.Generator().manual_seed(0)
+    nasty = torch.tensor([torch.nan, torch.inf, -torch.inf, 3e38, -3e38, 0, -1])
+
+    def spoil(value):
+        if not (isinstance(value, torch.Tensor) and value.is_floating_point()):
+            return value
+        picks = nasty[torch.randint(len(nasty), value.shape, generator=generator)]
+        return torch.where(torch.rand(value.shape, generator=generator) < 0.3, picks, value)
+
+    for case in cases_of(op, (5, 17) if op == "sgm" else USUAL):
+        spoilt = Case(op, tuple(map(spoil, case.arguments)))
+        expected = as_tuple(getattr(ops, op)(*case.on("meta")))
+        actual = as_tuple(getattr(ops, op)(*spoilt.on(kernel_device)))
+        assert [(t.shape, t.dtype) for t in actual] == [(t.shape, t.dtype) for t in expected]
+
+
+@pytest.mark.parametrize("op", REFERENCES)
+def test_refuses_each_wrong_tensor(op):
+    arguments = cases_of(op, USUAL)[-1].arguments
+    for index, value in enumerate(arguments):
+        if isinstance(value, torch.Tensor):
+            for wrong in (value.double(), value[None], value[:0]):
+                with pytest.raises(ValueError, match="must"):
+                    getattr(ops, op)(*arguments[:index], wrong, *arguments[index + 1 :])
+
+
+def test_error_names_the_argument_and_both_shapes():
+    with pytest.raises(ValueError, match=r"weight must be of shape \[4, 5\], got \[4, 6\]"):
+        ops.fill_background(torch.ones(4, 5), torch.ones(4, 6), 3)
+
+
+def test_ops_run_from_several_python_threads():
+    case = cases_of("sgm", USUAL)[0]
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(case.disagreement, ["cpu"] * 8)) == {0}
+
+
+@pytest.mark.skipif("cuda" not in ops.available_backends(), reason="needs a GPU")
+@pytest.mark.parametrize("op", REFERENCES)
+def test_replays_as_a_cuda_graph(op):
+    arguments = cases_of(op, USUAL)[0].on("cuda")
+    expected = getattr(ops, op)(*arguments)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        actual = getattr(ops, op)(*arguments)
+    graph.replay()
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_unknown_backend_and_absent_device_are_named():
+    with pytest.raises(ValueError, match="backend 'mmx' is not available"), ops.use_backend("mmx"):
+        pass
+    with pytest.raises(ValueError, match="device 'cuda:99' is not available"):
+        ops.resolve_device("cuda:99")
+    with pytest.raises(ValueError, match="unknown device 'gpu'"):
+        ops.resolve_device("gpu")
+
+
+def test_import_is_lazy():
+    code = "import sys, ffx.cli; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.skipif("emulated" not in ops.available_backends(), reason="needs the emulator")
+@pytest.mark.parametrize("backend", ["emulated", "emulated_reversed"])
+class TestEmulator:
+    def run(self, backend, fault):
+        out = torch.zeros(256, dtype=torch.int32)
+        native.pass_along(launch_on(out.device, backend), out=out, fault=fault)
+        return out
+
+    def test_only_the_reversed_order_reads_poison_without_a_barrier(self, backend):
+        expected = (torch.arange(256) - 1).clamp_min(0).int()
+        assert self.run(backend, "").equal(expected)
+        assert self.run(backend, "missing barrier").equal(expected) == (backend == "emulated")
+
+    @pytest.mark.parametrize("meeting", ["shuffle", "barrier"])
+    def test_divergence_is_an_error(self, backend, meeting):
+        with pytest.raises(RuntimeError, match=f"only part of a .* reached a {meeting}"):
+            self.run(backend, f"divergent {meeting}")
