@@ -38,6 +38,13 @@ struct Pixels {
   }
 };
 
+// Threads that work on neighbouring rows fight over cache lines and page faults, so tasks are
+// large: a few for each thread.
+inline int rows_per_task(const Launch& launch, int height, int width) {
+  const int fewest = ceil_div(4096, width), share = ceil_div(ceil_div(height, 8), launch.threads);
+  return share > fewest ? share : fewest;
+}
+
 // Calls body(i) for each i below count, handing out `grain` at a time.
 template <class Body>
 void parallel_for([[maybe_unused]] const Launch& launch, int count, [[maybe_unused]] int grain,
@@ -51,8 +58,7 @@ void parallel_for([[maybe_unused]] const Launch& launch, int count, [[maybe_unus
 // Calls kernel(pixels) all over a grid. The kernel loads at most `reach` columns to either side.
 template <class Kernel>
 void for_each_pixel(const Launch& launch, int height, int width, int reach, const Kernel& shared) {
-  constexpr int kPixelsPerTask = 4096;
-  parallel_for(launch, height, ceil_div(kPixelsPerTask, width), [&](int y) {
+  parallel_for(launch, height, rows_per_task(launch, height, width), [&](int y) {
     // A private copy, which stores through the outputs cannot alias.
     const Kernel kernel = shared;
     for (int x = 0; x < width; x += kLanes) {
@@ -60,6 +66,30 @@ void for_each_pixel(const Launch& launch, int height, int width, int reach, cons
         kernel(Pixels<true>{x, y, width});
       } else {
         kernel(Pixels<false>{x, y, width});
+      }
+    }
+  });
+}
+
+// Calls kernel(pixels, kernel.locate(x, y)) all over a grid. Locating a run of pixels before
+// fetching any of them lets the processor overlap the two long chains.
+template <class Kernel>
+void for_each_located_pixel(const Launch& launch, int height, int width, const Kernel& shared) {
+  constexpr int kRun = 16;
+  parallel_for(launch, height, rows_per_task(launch, height, width), [&](int y) {
+    const Kernel kernel = shared;
+    decltype(kernel.locate(Float{}, Float{})) places[kRun];
+    for (int first = 0; first < width; first += kRun * kLanes) {
+      const int count = width - first < kRun * kLanes ? ceil_div(width - first, kLanes) : kRun;
+      for (int i = 0; i < count; ++i) {
+        places[i] = kernel.locate(to_float(first + i * kLanes + lane_index()), to_float(Int{} + y));
+      }
+      for (int i = 0, x = first; i < count; ++i, x += kLanes) {
+        if (x + kLanes <= width) {
+          kernel(Pixels<true>{x, y, width}, places[i]);
+        } else {
+          kernel(Pixels<false>{x, y, width}, places[i]);
+        }
       }
     }
   });

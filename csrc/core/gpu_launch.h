@@ -127,6 +127,20 @@ void for_each_pixel(const Launch& launch, int height, int width, int /*reach*/,
 }
 
 template <class Kernel>
+struct Located {
+  Kernel kernel;
+
+  FFX_INLINE void operator()(Pixels at) const {
+    kernel(at, kernel.locate(to_float(at.x), to_float(at.y)));
+  }
+};
+
+template <class Kernel>
+void for_each_located_pixel(const Launch& launch, int height, int width, const Kernel& kernel) {
+  for_each_pixel(launch, height, width, 0, Located<Kernel>{kernel});
+}
+
+template <class Kernel>
 struct EachTeam {
   Kernel kernel;
   int count;

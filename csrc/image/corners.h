@@ -69,6 +69,11 @@ FFX_INLINE bool permute_corners(const uint8_t* pixels, int height, int width, co
 template <int Size>
 FFX_INLINE void fetch_corners(const uint8_t* pixels, int height, int width, const Cell& cell,
                               Int (&corners)[4]) {
+#ifndef FFX_GPU_SOURCE
+  // The path through the image curves, which the processor's own prefetcher does not follow.
+  const int later_row = min(cell.row[0] + 4, height - 1);
+  __builtin_prefetch(pixels + (int64_t{later_row} * width + cell.column[0]) * Size, 0, 2);
+#endif
 #ifdef FFX_BACKEND_AVX512
   if (permute_corners<Size>(pixels, height, width, cell, corners)) return;
 #endif

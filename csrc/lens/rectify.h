@@ -7,10 +7,13 @@ namespace ffx::FFX_BACKEND {
 
 template <int Channels, bool Fisheye>
 struct RectifyKernel : Rectify {
+  FFX_INLINE Point locate(Float x, Float y) const {
+    return project<Fisheye>(*lens, transform(ray_from_view, lift({x, y})));
+  }
+
   template <class At>
-  FFX_INLINE void operator()(At at) const {
-    const Ray ray = transform(ray_from_view, lift({to_float(at.columns()), splat(at.y)}));
-    const Cell cell(project<Fisheye>(*lens, ray), image.size[0], image.size[1]);
+  FFX_INLINE void operator()(At at, Point source) const {
+    const Cell cell(source, image.size[0], image.size[1]);
     Int corners[4];
     fetch_corners<Channels>(image.data, image.size[0], image.size[1], cell, corners);
 
@@ -33,9 +36,9 @@ void run(const Rectify& p, const Launch& launch) {
     constexpr int kChannels = decltype(channels)::value;
     const int height = p.seen.size[0], width = p.seen.size[1];
     if (p.fisheye) {
-      for_each_pixel(launch, height, width, 0, RectifyKernel<kChannels, true>{p});
+      for_each_located_pixel(launch, height, width, RectifyKernel<kChannels, true>{p});
     } else {
-      for_each_pixel(launch, height, width, 0, RectifyKernel<kChannels, false>{p});
+      for_each_located_pixel(launch, height, width, RectifyKernel<kChannels, false>{p});
     }
   });
 }

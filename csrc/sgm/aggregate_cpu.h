@@ -135,7 +135,8 @@ class Sweeps {
         winners[n].total = add_up(costs[n], own_sums[n], stored(n), totals[n]);
       }
       for (int n = 0; n < length; ++n) winners[n].candidate = find(totals[n], winners[n].total);
-      for (int n = 0; n < length; ++n) winners[n].rival = find_rival(totals[n], winners[n].candidate);
+      for (int n = 0; n < length; ++n)
+        winners[n].rival = find_rival(totals[n], winners[n].candidate);
       for (int n = 0; n < length; ++n) record(p, y, first_x + n * dx, winners[n], costs[n]);
     }
   }

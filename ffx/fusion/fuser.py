@@ -142,9 +142,10 @@ class Fuser:
             disparity, confidence = self.model(pair, hints)
 
         with clock("reprojection"):
-            inverse_depth = disparity.clamp_min(_LEAST_DISPARITY).div_(views.focal_baseline)
-            step = min(0.05 * max(pair.disparity_range or (20,)), 1) / views.focal_baseline
-            maps = views.main.depth_on_camera(inverse_depth, confidence, max(step, 0))
+            least, greatest = (max(d, _LEAST_DISPARITY) for d in pair.disparity_range or (0, 20))
+            inverse_depth = disparity.clamp_min(least).div_(views.focal_baseline)
+            step = min(0.05 * greatest, 1) / views.focal_baseline
+            maps = views.main.depth_on_camera(inverse_depth, confidence, step)
         return "stereo" if hints is None else "stereo+tof", maps
 
 

@@ -29,5 +29,7 @@ def upsample_tof(points: TofPoints, camera: Camera, image: Tensor) -> tuple[Tens
         log_depth, weight, guide.colour(cell), 2, 1, COLOUR_SCALE, _TOLERANCE
     )
     weight = (support * (pitch / cell) ** 2).clamp_max(1)
+    # A gap beside a near thing is mostly its shadow, on whatever lies behind.
+    filled = -ops.fill_background(-filled, weight, min(filled.shape[1] // 16, 4096))
     log_depth, confidence = upsample(fill_gaps(filled), weight, guide, cell, 1, _TOLERANCE)
     return log_depth.exp_(), confidence

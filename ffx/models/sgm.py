@@ -14,7 +14,7 @@ from ffx.models.semi_global import MOST_CANDIDATES, Search, find_range
 #: The standard deviation of a good match, in pixels.
 _MATCH_SIGMA = 0.2
 #: What a disparity costs where ToF is sure of another. A wrong census match costs about 30.
-_HINT_STRENGTH = 24.0
+_HINT_STRENGTH = 20.0
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Makes a kernel and its reference into one `torch.ops.ffx` operator."""
 
 import inspect
+import math
+import threading
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -15,6 +17,8 @@ R = TypeVar("R")
 
 _library = torch.library.Library("ffx", "DEF")
 _HUGE_PAGE_BYTES = 2**21
+_MOST_KEPT_BYTES = 2**27
+_kept = threading.local()
 
 #: Each op's name, and its plain PyTorch twin.
 REFERENCES: dict[str, Callable[..., Any]] = {}
@@ -62,11 +66,11 @@ def native_op(
                 return reference(*values)  # type: ignore[call-arg]
             launch = launch_on(device, backend)
             arguments = by_name(tuple(map(_plain, values)))
-            returned = outputs(**arguments)
-            buffers = returned | (scratch(launch, arguments) if scratch else {})
-            tensors = {key: _allocate(buffer, values[0]) for key, buffer in buffers.items()}
-            kernel(launch, **arguments, **tensors)
-            return result([tensors[key] for key in returned])
+            results = {key: _allocate(b, values[0]) for key, b in outputs(**arguments).items()}
+            needs = scratch(launch, arguments) if scratch else {}
+            borrowed = {key: _borrow(key, buffer, values[0]) for key, buffer in needs.items()}
+            kernel(launch, **arguments, **results, **borrowed)
+            return result(list(results.values()))
 
         _library.define(torch.library.infer_schema(reference, mutates_args=(), op_name=name))
         _library.impl(name, run, "CompositeExplicitAutograd")
@@ -99,3 +103,14 @@ def _allocate(buffer: Buffer, like: Tensor) -> Tensor:
     if tensor.is_cpu and tensor.nbytes > 2 * _HUGE_PAGE_BYTES:
         native.prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
     return tensor
+
+
+def _borrow(key: str, buffer: Buffer, like: Tensor) -> Tensor:
+    """Scratch. torch caches GPU memory but not the CPU's, where fresh pages are slow to touch."""
+    size = math.prod(buffer.shape) * buffer.dtype.itemsize
+    if not like.is_cpu or size > _MOST_KEPT_BYTES:
+        return _allocate(buffer, like)
+    kept = vars(_kept)
+    if key not in kept or len(kept[key]) < size:
+        kept[key] = _allocate(Buffer((size,), torch.uint8), like)
+    return kept[key][:size].view(buffer.dtype).view(buffer.shape)
