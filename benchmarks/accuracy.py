@@ -34,9 +34,10 @@ def snapshot_errors(folder: Path) -> dict[str, float]:
     )
     fixed = replace(known.rig, main=replace(known.rig.main, floating=False))
     results = {
-        "fused": ffx.Fuser(s.rig)(s.main, s.wide, s.tof),
+        "lite": ffx.Fuser(s.rig)(s.main, s.wide, s.tof),
+        "sgm": ffx.Fuser(s.rig, model="sgm")(s.main, s.wide, s.tof),
         "ToF alone, true calibration": ffx.Fuser(fixed)(s.main, tof=s.tof),
-        "stereo alone, true calibration": ffx.Fuser(fixed)(s.main, s.wide),
+        "lite without ToF, true calibration": ffx.Fuser(fixed)(s.main, s.wide),
     }
     row, has_truth = {}, known.depth.isfinite()
     for name, result in results.items():
@@ -45,7 +46,10 @@ def snapshot_errors(folder: Path) -> dict[str, float]:
         row[f"{name}: MAE, m"] = float(error.mean())
         row[f"{name}: % over 5 cm"] = 100 * float((error > 0.05).float().mean())
         row[f"{name}: MAE of the surest 90%, m"] = float(sure.mean())
-    for name, rig in (("factory", s.rig), ("refined", results["fused"].rig)):
+    for measure in ("MAE, m", "% over 5 cm"):
+        best = min(row[f"{name}: {measure}"] for name in results)
+        row[f"share of snapshots where lite is best in {measure}"] = row[f"lite: {measure}"] == best
+    for name, rig in (("factory", s.rig), ("refined", results["lite"].rig)):
         miss = known.calibration_error(rig)
         row[f"{name} calibration, px"] = float(miss.norm(dim=1).mean())
         row[f"{name} calibration, vertical px"] = float(miss[:, 1].abs().mean())
@@ -73,9 +77,10 @@ def stereo_errors(
     known = np.isfinite(truth) & (truth > 0)
     # OpenCV is told the true range; ffx finds its own.
     count = int(truth[known].max()) // 16 * 16 + 16
+    models = {"lite": "lite", "sgm, 4 paths": Sgm(4), "sgm, 8 paths": Sgm(8)}
     results = {
-        f"ffx, {n} paths": ffx.match_stereo(left, right, model=Sgm(n)).disparity.numpy()
-        for n in (4, 8)
+        name: ffx.match_stereo(left, right, model=model).disparity.numpy()
+        for name, model in models.items()
     }
     results |= {
         f"SGBM {mode}": peers.dense_sgbm(mode, count, left, right) for mode in peers.SGBM_MODES

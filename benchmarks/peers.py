@@ -1,7 +1,9 @@
-"""OpenCV doing the same jobs, set up as well as we know how."""
+"""OpenCV and PyTorch doing the same jobs, set up as well as we know how."""
 
 import cv2
 import numpy as np
+import torch
+from torch.nn import functional
 
 SGBM_MODES = {
     "3WAY": cv2.STEREO_SGBM_MODE_SGBM_3WAY,
@@ -44,3 +46,21 @@ def rectify(image: np.ndarray, view, map_type: int) -> np.ndarray:
         camera.K, camera.distortion, view.view_from_camera, view.K, view.size, map_type
     )
     return cv2.remap(image, *maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+
+
+def pooled_rows(left: torch.Tensor, right: torch.Tensor, levels: int = 4) -> list[torch.Tensor]:
+    """A correlation pyramid as networks usually build it: einsum, then avg_pool2d."""
+    volume = torch.einsum("bchw,bchv->bhwv", left, right) / left.shape[1] ** 0.5
+    rows = [volume.reshape(-1, 1, 1, volume.shape[3])]
+    while len(rows) < levels:
+        rows.append(functional.avg_pool2d(rows[-1], (1, 2)))
+    return rows
+
+
+def sampled_rows(rows: list[torch.Tensor], columns: torch.Tensor, radius: int = 4) -> torch.Tensor:
+    """Its usual lookup, by grid_sample."""
+    steps, samples = torch.arange(-radius, radius + 1, device=columns.device)[:, None], []
+    for level, row in enumerate(rows):
+        x = (columns.view(-1, 1, 1, 1) / 2**level + steps) * (2 / (row.shape[3] - 1)) - 1
+        samples.append(functional.grid_sample(row, functional.pad(x, (0, 1)), align_corners=True))
+    return torch.cat(samples, 3).view(*columns[:, 0].shape, -1).permute(0, 3, 1, 2)

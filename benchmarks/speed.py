@@ -15,25 +15,22 @@ import cv2
 import numpy as np
 import peers
 import torch
-from timing import Row, print_table, race
+from correlation import correlation
+from timing import Row, on_reference, once, print_table, race
 
 import ffx
 from ffx import ops, sim
-from ffx.models import Sgm
+from ffx.models import Raft, Sgm
+from ffx.models.raft.network import Layout, RaftNetwork
 
 SCENE = sim.motorcycle()
 GREY = [cv2.cvtColor(image[:497], cv2.COLOR_RGB2GRAY) for image in (SCENE.left, SCENE.right)]
 
 
-def on_reference(call):
-    with ops.use_backend("reference"):
-        return call()
-
-
 def tof(device: torch.device, seconds: float) -> Iterator[Row]:
     for size in ((240, 180), (640, 480)):
         rig = sim.make_rig(size, 0.8 * size[0], tof_scale=1)
-        distance = sim.PlaneScene.room().render(rig.tof)[1]
+        distance = sim.room().render(rig.tof)[1]
         exposure, generator = sim.TofExposure(), torch.Generator()
         raw = sim.raw_samples(rig.tof_sensor, distance, distance, exposure, generator).to(device)
         decode = partial(ffx.decode_tof, raw, rig)
@@ -83,7 +80,7 @@ def enlarged(snapshot: ffx.Snapshot, scale: float) -> ffx.Snapshot:
     return ffx.Snapshot(rig, main, wide, snapshot.tof)
 
 
-def command_line(snapshot: ffx.Snapshot, device: torch.device) -> str:
+def command_line(snapshot: ffx.Snapshot, model: str, device: torch.device) -> str:
     """The time and peak memory of `ffx fuse`, with start-up and files."""
     # Linux's VmHWM, unlike getrusage, leaves out what this process held when it forked.
     code = (
@@ -92,7 +89,14 @@ def command_line(snapshot: ffx.Snapshot, device: torch.device) -> str:
     )
     with tempfile.TemporaryDirectory() as folder:
         snapshot.save(Path(folder, "in"))
-        arguments = ["fuse", f"{folder}/in", "-o", f"{folder}/out", "--device", str(device)]
+        arguments = [
+            "fuse",
+            f"{folder}/in",
+            "-o",
+            f"{folder}/out",
+            f"--device={device}",
+            f"--model={model}",
+        ]
         start = time.perf_counter()
         status = subprocess.check_output([sys.executable, "-P", "-c", code, *arguments], text=True)
         elapsed = time.perf_counter() - start
@@ -100,25 +104,58 @@ def command_line(snapshot: ffx.Snapshot, device: torch.device) -> str:
     return f"`ffx fuse`: {elapsed:.1f} s, {peak:.2f} GB"
 
 
-def snapshots(device: torch.device, seconds: float) -> Iterator[Row]:
+def usual_snapshot() -> ffx.Snapshot:
     scene = replace(
         SCENE, left=SCENE.left[:497], right=SCENE.right[:497], disparity=SCENE.disparity[:497]
     )
-    usual = sim.capture(scene, scene.rig()).snapshot
+    return sim.capture(scene, scene.rig()).snapshot
+
+
+def from_factory(fuser: ffx.Fuser, snapshot: ffx.Snapshot) -> ffx.FusionResult:
+    fuser.reset()
+    return fuser(snapshot.main, snapshot.wide, snapshot.tof)
+
+
+def snapshots(device: torch.device, seconds: float) -> Iterator[Row]:
+    usual, models = usual_snapshot(), ("sgm", "lite")
     for snapshot in (usual, enlarged(usual, 2.3), enlarged(usual, 5.71)):
-        fuser = ffx.Fuser(snapshot.rig, device)
+        fuse = {
+            m: partial(from_factory, ffx.Fuser(snapshot.rig, device, m), snapshot) for m in models
+        }
+        ms = race(fuse | {"HH": partial(peers.sgbm("HH", 128).compute, *GREY)}, 2 * seconds)
+        for model in models:
+            job = "Snapshot, {}×{}, `{}`".format(*snapshot.rig.main.size, model)
+            note = command_line(snapshot, model, device)
+            yield Row(job, ms[model], "SGBM HH at 741×497", ms["HH"], note)
 
-        def fuse(fuser=fuser, s=snapshot):
-            fuser.reset()
-            return fuser(s.main, s.wide, s.tof)
 
-        ms = race({"ffx": fuse, "HH": partial(peers.sgbm("HH", 128).compute, *GREY)}, seconds)
-        job = "Snapshot, {}×{}".format(*snapshot.rig.main.size)
-        yield Row(job, ms["ffx"], "SGBM HH at 741×497", ms["HH"], command_line(snapshot, device))
+def networks(device: torch.device, seconds: float) -> Iterator[Row]:
+    """RAFT-Stereo's time does not depend on its weights, so they are random."""
+    snapshot, raft = usual_snapshot(), Raft(RaftNetwork(Layout()).eval())
+    match = partial(ffx.match_stereo, *GREY, model=raft, device=device)
+    if device.type != "cpu":
+        match()  # on the CPU, warming up is lost in a run's length
+    plain, native = (1000 * once(call) for call in (partial(on_reference, match), match))
+    fuse = partial(from_factory, ffx.Fuser(snapshot.rig, device), snapshot)
+    peer = "RAFT-Stereo in plain PyTorch, 32 iterations"
+    yield Row("Snapshot, 741×497, `lite`", race({"lite": fuse}, seconds)["lite"], peer, plain)
+    yield Row("Pair, 741×497, `raft`", native, peer, plain)
+
+
+def simulator(device: torch.device, seconds: float) -> Iterator[Row]:
+    camera = sim.make_rig((576, 384), 500).main
+    scene = sim.clutter(camera, 1, 4, np.random.default_rng(0), sim.Atlas.generate(device=device))
+    render = partial(scene.render, camera)
+    ms = race({"ffx": render, "reference": partial(on_reference, render)}, seconds)
+    job = f"Render {len(scene.shapes)} shapes, 576×384"
+    yield Row(job, ms["ffx"], "PyTorch reference", ms["reference"])
 
 
 def main() -> None:
-    jobs = {job.__name__: job for job in (tof, rectification, matching, snapshots)}
+    jobs = {
+        job.__name__: job
+        for job in (tof, rectification, matching, correlation, simulator, snapshots, networks)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))
     parser.add_argument("--device", default="cpu")

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import torch
 
+from ffx import ops
+
 
 @dataclass(frozen=True)
 class Row:
@@ -17,16 +19,22 @@ class Row:
     note: str = ""
 
 
+def on_reference(call: Callable[[], object]) -> object:
+    with ops.use_backend("reference"):
+        return call()
+
+
+def once(call: Callable[[], object]) -> float:
+    """The time that a call takes, in seconds."""
+    start = time.perf_counter()
+    call()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
 def race(contenders: dict[str, Callable[[], object]], seconds: float) -> dict[str, float]:
     """Each one's median time in ms. They take turns, so that a busy moment costs them all."""
-
-    def once(call: Callable[[], object]) -> float:
-        start = time.perf_counter()
-        call()
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-        return time.perf_counter() - start
-
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(3):
         for name, call in contenders.items():

@@ -6,10 +6,13 @@
 
 namespace ffx {
 
+void bind_candidates(py::module_&);
+void bind_correlation(py::module_&);
 void bind_image(py::module_&);
 void bind_lens(py::module_&);
 void bind_patches(py::module_&);
 void bind_planted_faults(py::module_&);
+void bind_scene(py::module_&);
 void bind_sgm(py::module_&);
 void bind_tof(py::module_&);
 
@@ -64,9 +67,12 @@ PYBIND11_MODULE(_native, module) {
   module.def("prefer_huge_pages", &prefer_huge_pages);
   module.def("build_info", &build_info);
 
+  bind_candidates(module);
+  bind_correlation(module);
   bind_image(module);
   bind_lens(module);
   bind_patches(module);
+  bind_scene(module);
   bind_sgm(module);
   bind_tof(module);
 #ifdef FFX_HAS_EMULATED

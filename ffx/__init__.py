@@ -33,7 +33,7 @@ __all__ = [
 ]
 
 _LAYERS = ("geometry", "io", "tof", "rectification", "calibration", "stereo", "fusion")
-_SUBMODULES = (*_LAYERS, "models", "ops", "reference", "sim")
+_SUBMODULES = (*_LAYERS, "models", "ops", "reference", "sim", "training")
 
 
 def __getattr__(name: str) -> Any:

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 PathLike = str | os.PathLike[str]
 
@@ -48,3 +48,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_keys(entry: Any, required: list[str], optional: list[str]) -> None:
+    if not isinstance(entry, dict):
+        raise ValueError(f"expected an object, got {type(entry).__name__}")
+    for key in entry:
+        if key not in required + optional:
+            raise ValueError(f"unknown key {key!r}; the keys are {', '.join(required + optional)}")
+    for key in required:
+        if key not in entry:
+            raise ValueError(f"the key {key!r} is missing")

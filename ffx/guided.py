@@ -30,6 +30,10 @@ class Guide:
         """The shrunk image as (h, w, 4) uint8, with an unused fourth channel."""
         return self.colour(factor)[..., None].view(torch.uint8)
 
+    def planes(self, factor: int) -> Tensor:
+        """The shrunk image as (3, h, w) uint8."""
+        return self.pixels(factor)[..., :3].permute(2, 0, 1)
+
     def shape(self, factor: int) -> tuple[int, int]:
         return -(-self.height // factor), -(-self.width // factor)
 

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ffx import ops
 from ffx.geometry import Camera, TofSensor
 from ffx.geometry.camera import rigid_transform
 from ffx.ops.registry import REFERENCES
-from ffx.sim import TofExposure, raw_samples
+from ffx.sim import Atlas, TofExposure, clutter, raw_samples
+
+_PRECISIONS = torch.float32, torch.float16, torch.bfloat16
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,10 @@ class Case:
 
     def disagreement(self, device: torch.device | str) -> float:
         """The largest share of an output's values that are out of tolerance."""
-        results = getattr(ops, self.op)(*self.on(device)), REFERENCES[self.op](*self.arguments)
+        results = (
+            getattr(torch.ops.ffx, self.op)(*self.on(device)),
+            REFERENCES[self.op](*self.arguments),
+        )
         actual, expected = (r if isinstance(r, tuple) else (r,) for r in results)
         return max(self._share(a.cpu(), e) for a, e in zip(actual, expected, strict=True))
 
@@ -51,7 +55,9 @@ class Case:
 def cases(height: int = 45, width: int = 83, seed: int = 0) -> Iterator[Case]:
     """Calls that take every op through each of its variants."""
     inputs = _Inputs(height, width, seed)
-    for family in (_image_cases, _lens_cases, _patch_cases, _sgm_cases, _tof_cases):
+    classical = _image_cases, _lens_cases, _patch_cases, _sgm_cases, _tof_cases
+    learned = _volume_cases, _sampling_cases, _blend_cases, _candidate_cases, _scene_cases
+    for family in (*classical, *learned):
         yield from family(inputs)
 
 
@@ -62,6 +68,9 @@ class _Inputs:
 
     def uniform(self, *shape: int) -> Tensor:
         return torch.rand(shape or self.shape, generator=self.generator)
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self.generator)
 
     def smooth(self, channels: int = 1, grain: int = 4) -> Tensor:
         """(H, W, channels), from 0 to 1."""
@@ -163,3 +172,66 @@ def _tof_cases(make: _Inputs) -> Iterator[Case]:
         (make.holed(make.surfaces()), make.uniform() / 9, make.uniform(), 0.03),
         1e-4,
     )
+
+
+def _volume_cases(make: _Inputs) -> Iterator[Case]:
+    rows, width = min(make.shape[0], 3), make.shape[1]
+    for dtype, levels, radius in zip(_PRECISIONS, (4, 6, 1), (4, 0, 9), strict=True):
+        length = width + 2 ** (levels - 1)
+        volume = make.normal(2, rows, width, length).to(dtype)
+        yield Case("pool_volume", (volume, levels), 4 * torch.finfo(dtype).eps)
+        columns = make.holed((length + 60) * make.uniform(2, rows, width) - 30)
+        coarse = REFERENCES["pool_volume"](volume, levels)
+        yield Case("look_up", (volume, coarse, columns, levels, radius), 1e-5)
+        grad = make.normal(2, rows, width, levels * (2 * radius + 1))
+        yield Case("look_up_backward", (columns, length, levels, radius, grad), 1e-5)
+    volume = make.normal(2, rows, width, 7)
+    points = make.holed(make.uniform(2, 300, 3) * torch.tensor([rows + 2, width + 2, 9]) - 1.5)
+    yield Case("splat_points", (volume, points, make.uniform(2, 300)), 1e-4)
+    yield Case("splat_points_backward", (points, make.uniform(2, 300), volume), 1e-4)
+
+
+def _sampling_cases(make: _Inputs) -> Iterator[Case]:
+    rows, width = min(make.shape[0], 2), make.shape[1]
+    variants = zip((torch.float32, *_PRECISIONS), (16, 48, 16, 32), (0, 1, 0, 2), strict=True)
+    for dtype, channels, radius in variants:
+        features = (make.normal(2, rows, side, channels).to(dtype) for side in (width, width + 3))
+        columns = make.holed((width + 12) * make.uniform(2, 2, rows, width) - 5)
+        arguments = *features, columns, radius
+        yield Case("sample_correlation", arguments, 1e-4)
+        grad = make.normal(2, 2 * (2 * radius + 1), rows, width)
+        yield Case("sample_correlation_backward", (*arguments, grad), 1e-4)
+
+
+def _blend_cases(make: _Inputs) -> Iterator[Case]:
+    for dtype in _PRECISIONS:
+        arguments = make.normal(2, 9, *make.shape), (4 * make.normal(2, 36, *make.shape)).to(dtype)
+        yield Case("softmax_blend", arguments, 1e-5)
+        grad, rounding = make.normal(2, 4, *make.shape), torch.finfo(dtype).eps
+        yield Case("softmax_blend_backward", (*arguments, grad), max(rounding, 1e-5))
+
+
+def _candidate_cases(make: _Inputs) -> Iterator[Case]:
+    sources = [0, 0, 0, 1, 0, 0, 0, -1, 2, 1, 3, -11, 0, 0, 40]
+    maps, embedding, grad = (make.normal(2, count, *make.shape) for count in (2, 8, 5))
+    yield Case("propose", (maps, sources), 1e-6)
+    yield Case("affinity", (embedding, maps, sources), 1e-5)
+    yield Case("affinity_backward", (embedding, maps, sources, grad), 1e-5)
+    height, width = make.shape
+    features = (make.normal(2, 16, height, side) for side in (width, width + 5))
+    yield Case("best_match", (*features, torch.tensor([[-3.5, 9.2], [2, 30]])), 1e-3, 0.001)
+    nearest = 4 * make.normal(2, 1, height, width + 2)
+    yield Case("occlusion", (4 * grad, nearest, torch.tensor([0.25, 1])), 1e-5, 0.001)
+    for count in (5, 24, 29):
+        arguments = *(3 * make.normal(2, 1, count, *make.shape)), 1.5
+        yield Case("choose", arguments, 1e-4, 0.001)
+        yield Case("choose_backward", (*arguments, make.normal(1, 1, *make.shape)), 1e-4, 0.001)
+
+
+def _scene_cases(make: _Inputs) -> Iterator[Case]:
+    (height, width), atlas = make.shape, Atlas.generate(2)
+    intrinsics = [[60 + width, 0, width / 2], [0, 60 + width, height / 2], [0, 0, 1]]
+    for seed, model in enumerate(("opencv", "fisheye")):
+        camera = Camera((width, height), np.array(intrinsics), np.array([0.05, 0, 0, 0]), model)
+        scene = clutter(camera, 1, 3, np.random.default_rng(seed), atlas)
+        yield Case("cast_rays", scene.ray_arguments(camera), 5e-3, 0.005)

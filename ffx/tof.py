@@ -45,12 +45,27 @@ class TofFrame:
     unambiguous_range: float = math.inf
 
 
-def decode_tof(tof: Array | TofDepth, rig: Rig, device: Device | None = None) -> TofFrame:
-    """Decodes raw samples (frequencies, phase steps, H, W), a depth map (H, W) or a `TofDepth`."""
+def decode_tof(
+    tof: Array | TofDepth,
+    rig: Rig,
+    device: Device | None = None,
+    amplitude_scale: float | None = None,
+) -> TofFrame:
+    """Decodes raw samples (frequencies, phase steps, H, W), a depth map (H, W) or a `TofDepth`.
+
+    Args:
+        amplitude_scale: the `TofDepth.amplitude` at which confidence halves; by default a tenth of
+            the frame's median.
+    """
+    if amplitude_scale is not None:
+        if not 0 < amplitude_scale < math.inf:
+            raise ValueError(f"amplitude_scale must be positive, got {amplitude_scale}")
+        if not isinstance(tof, TofDepth) or tof.amplitude is None:
+            raise ValueError("amplitude_scale is for a ToF depth map that comes with its amplitude")
     camera = rig.camera("tof")
     device = None if device is None else ops.resolve_device(device)
     if isinstance(tof, TofDepth):
-        return _from_depth(tof, camera, device)
+        return _from_depth(tof, camera, device, amplitude_scale)
     samples = as_tensor("tof", tof, device)
     if samples.ndim == 2:
         return _from_depth(TofDepth(samples), camera, device)
@@ -114,7 +129,9 @@ def _phase_floor(sensor: TofSensor) -> float:
     return float(squares.min() / 2 / SEPARATION)
 
 
-def _from_depth(tof: TofDepth, camera: Camera, device: Device | None) -> TofFrame:
+def _from_depth(
+    tof: TofDepth, camera: Camera, device: Device | None, amplitude_scale: float | None = None
+) -> TofFrame:
     depth = _map("tof depth", tof.depth, camera, device)
     metres = depth.float() if depth.is_floating_point() else depth.float() / 1000
     known = (metres > 0) & metres.isfinite()
@@ -128,7 +145,11 @@ def _from_depth(tof: TofDepth, camera: Camera, device: Device | None) -> TofFram
     if tof.amplitude is not None:
         amplitude = _map("tof amplitude", tof.amplitude, camera, depth.device).float()
         usual = torch.where(known, amplitude, math.nan).nanmedian().clamp_min(1e-20)
-        weakness = (0.1 * usual / amplitude.clamp_min(0)).square().nan_to_num(1e6, 1e6)
+        weakness = (
+            ((amplitude_scale or 0.1 * usual) / amplitude.clamp_min(0))
+            .square()
+            .nan_to_num(1e6, 1e6)
+        )
         certainty, sigma = certainty / (1 + weakness), sigma * (1 + 4 * weakness).sqrt()
     if tof.confidence is not None:
         given = _map("tof confidence", tof.confidence, camera, depth.device)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# On a machine with a GPU: builds, tests, sanitises and benchmarks the CUDA kernels.
+# On a machine with a GPU: builds, tests, sanitises and benchmarks the CUDA kernels, and trains.
 # It needs no network, given torch, nvcc and the build and test requirements in pyproject.toml.
 # Logs go to $OUT. The steps' time limits add up to less than eight minutes.
 set -uo pipefail
@@ -25,8 +25,12 @@ step build 110 env FFX_CUDA=ON CUDAARCHS=native python -m pip install --verbose 
 step tests 100 python -P -m pytest -q -k 'not (baseline or avx2)'
 for tool in memcheck racecheck initcheck; do
   # Without torch's allocator, each tensor has bounds of its own and starts uninitialised.
-  step "$tool" 45 env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool "$tool" \
+  step "$tool" 35 env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool "$tool" \
     --error-exitcode 1 python -P -m ffx info --check --device cuda
 done
-SHOW=40 step benchmarks 120 python benchmarks/speed.py --device cuda --quick --json "$out/speed.json"
+SHOW=40 step benchmarks 110 python benchmarks/speed.py --device cuda --quick --json "$out/speed.json"
+# A short run on simulated scenes alone, which shows the speed of a step.
+sed -E 's/^(steps|examples|pool):.*/\1: 200/; s/^real_share:.*/real_share: 0/' \
+  ffx/training/recipes/lite.yaml >"$out/recipe.yaml"
+SHOW=3 step training 45 python -P -m ffx train "$out/recipe.yaml" -o "$(mktemp -d)" --device cuda
 exit "$failed"

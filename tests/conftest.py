@@ -1,9 +1,11 @@
 import os
+import sys
 
 import pytest
 import torch
 
 from ffx import ops, sim
+from ffx.cli import main
 
 BACKENDS = ops.available_backends()
 
@@ -39,10 +41,24 @@ def real_device(request):
 
 @pytest.fixture(scope="session")
 def room():
-    return sim.capture(sim.PlaneScene.room(), sim.make_rig((320, 240), 300, (0.12, 0, 0)))
+    return sim.capture(sim.room(), sim.make_rig((320, 240), 300, (0.12, 0, 0)))
 
 
 @pytest.fixture
 def folder(room, tmp_path):
     room.snapshot.save(tmp_path / "room")
     return tmp_path / "room"
+
+
+@pytest.fixture
+def ffx(monkeypatch, capsys, tmp_path):
+    """Runs the command in `tmp_path`, and gives its exit code, output and errors."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["ffx", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    return run

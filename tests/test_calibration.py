@@ -5,7 +5,7 @@ import torch
 
 from ffx import calibrate, decode_tof, sim
 
-SCENE = sim.PlaneScene.room()
+SCENE = sim.room()
 
 
 def run(truth, previous=None, tof=True, device="cpu"):
@@ -70,7 +70,7 @@ def test_a_stream_reaches_what_one_frame_cannot():
 
 def test_a_blank_wall_keeps_the_prior(room):
     rig = room.snapshot.rig
-    wall = sim.capture(sim.PlaneScene((sim.Plane((0, 0, 2), contrast=0),)), rig)
+    wall = sim.capture(sim.wall(contrast=0), rig)
     report = run(wall)[0]
     assert not report.accepted
     assert "texture" in report.reason
@@ -80,7 +80,7 @@ def test_a_blank_wall_keeps_the_prior(room):
 
 
 def test_images_of_different_scenes_are_refused(room):
-    other = sim.capture(sim.PlaneScene.room(seed=1), room.snapshot.rig).snapshot
+    other = sim.capture(sim.wall(), room.snapshot.rig).snapshot
     assert not run(replace(room, snapshot=replace(room.snapshot, wide=other.wide.flip(0))))[
         0
     ].accepted

@@ -1,28 +1,12 @@
 import json
 import shutil
-import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from ffx import Rig, io, sim
-from ffx.cli import main
 from ffx.ops.registry import REFERENCES
-
-
-@pytest.fixture
-def ffx(monkeypatch, capsys, tmp_path):
-    """Runs the command in `tmp_path`, and gives its exit code, output and errors."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["ffx", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    monkeypatch.chdir(tmp_path)
-    return run
 
 
 def names(folder):
@@ -100,7 +84,7 @@ def test_stereo_with_a_calibration_honours_the_principal_points(ffx):
     pose = np.eye(4)
     pose[0, 3] = -0.1
     right = replace(left, K=left.K + np.diag([20.0], 2), camera_from_rig=pose)
-    sim.capture(sim.PlaneScene((sim.Plane((0, 0, 2)),)), Rig(left, right)).snapshot.save("s")
+    sim.capture(sim.wall(), Rig(left, right)).snapshot.save("s")
     assert ffx("stereo", "s/main.png", "s/wide.png", "-o", "d.npy", "--calib", "s/rig.json")[0] == 0
     assert np.median(np.load("d.depth.npy")) == pytest.approx(2, abs=0.01)
     assert np.median(np.load("d.npy")) == pytest.approx(15 - 20, abs=0.1)

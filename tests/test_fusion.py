@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
@@ -16,8 +17,9 @@ def wrong(result, truth, share=0.03):
     return 1 - float(((result.depth.cpu() / truth.depth - 1).abs() < share).float().mean())
 
 
-def test_room(room, real_device):
-    result = fuse(room, real_device)
+@pytest.mark.parametrize("model", ["lite", "sgm"])
+def test_room(room, real_device, model):
+    result = fuse(room, real_device, model=model)
     assert result.source == "stereo+tof"
     assert result.depth.device == result.confidence.device == real_device
     assert result.depth.isfinite().all()
@@ -32,7 +34,7 @@ def test_room(room, real_device):
 
 def test_every_backend_runs_the_whole_pipeline(device):
     rig = sim.make_rig((96, 72), 90, (0.15, 0, 0), wide_scale=1, tof_scale=0.33)
-    truth = sim.capture(sim.PlaneScene.room(grain=0.02), rig)
+    truth = sim.capture(sim.room(grain=0.02), rig)
     with ops.use_backend("reference"):
         expected = fuse(truth)
     result = fuse(truth, device)
@@ -45,7 +47,7 @@ def test_every_backend_runs_the_whole_pipeline(device):
     "baseline", [(-0.12, 0, 0), (0, 0.1, 0), (0, -0.1, 0), (0.07, 0.07, 0.02), (0.012, 0, 0)]
 )
 def test_any_baseline_direction(baseline):
-    truth = sim.capture(sim.PlaneScene.room(), sim.make_rig((320, 240), 300, baseline))
+    truth = sim.capture(sim.room(), sim.make_rig((320, 240), 300, baseline))
     assert wrong(fuse(truth), truth, 0.05 if max(map(abs, baseline)) > 0.05 else 0.1) < 0.03
 
 
@@ -55,7 +57,7 @@ def test_fisheye_wide_camera():
     rig = replace(
         rig, wide=replace(rig.wide, model="fisheye", K=intrinsics, distortion=[0.02, 0, 0, 0])
     )
-    truth = sim.capture(sim.PlaneScene.room(), rig)
+    truth = sim.capture(sim.room(), rig)
     assert wrong(fuse(truth), truth) < 0.04
 
 
@@ -64,11 +66,19 @@ def test_fisheye_wide_camera():
 )
 def test_stereo_settles_the_wrap(frequencies, scale):
     rig = sim.make_rig((320, 240), 300, (0.12 * scale, 0, 0), frequencies_hz=frequencies)
-    truth = sim.capture(sim.PlaneScene.room(scale), rig)
+    truth = sim.capture(sim.room(scale), rig)
     assert (truth.depth > rig.tof_sensor.unambiguous_range).float().mean() > 0.4
     result = fuse(truth)
     assert result.source == "stereo+tof"
     assert wrong(result, truth, 0.05) < 0.05
+
+
+def test_a_striped_floor_is_not_moved_by_a_wrap():
+    rig = sim.make_rig((640, 480), 640)
+    truth = sim.capture(
+        sim.clutter(rig.main, 1.2, 3, np.random.default_rng(6)), rig, oversampling=3
+    )
+    assert (fuse(truth).depth > 2 * truth.depth).float().mean() < 0.001
 
 
 def test_without_tof_it_is_stereo(room):
@@ -92,7 +102,7 @@ def test_without_wide_it_is_guided_upsampling(room, real_device):
 
 
 def test_depth_only_tof_that_covers_part_of_the_view(room):
-    depth = sim.PlaneScene.room().render(room.rig.tof)[1]
+    depth = sim.room().render(room.rig.tof)[1]
     depth[:, 30:] = 0
     result = Fuser(room.rig)(room.snapshot.main, tof=TofDepth(depth))
     assert result.depth.isfinite().all()
@@ -103,7 +113,7 @@ def test_depth_only_tof_that_covers_part_of_the_view(room):
 
 
 def test_a_blank_wall_leans_on_tof(room):
-    truth = sim.capture(sim.PlaneScene((sim.Plane((0, 0, 2), contrast=0),)), room.snapshot.rig)
+    truth = sim.capture(sim.wall(contrast=0), room.snapshot.rig)
     result = fuse(truth)
     assert (result.source, result.calibration.accepted) == ("tof", False)
     assert wrong(result, truth, 0.02) == 0

@@ -17,19 +17,34 @@ from ffx.selfcheck import Case, cases
 SIZES = [(1, 1), (2, 3), (5, 17), (3, 131)]
 # The usual size is large enough for patches and for the interior fast paths.
 USUAL = (23, 83)
+# These add in no fixed order.
+ATOMIC_ON_CUDA = {"look_up_backward", "sample_correlation_backward", "splat_points"}
 
 
 @cache
+def all_cases(size):
+    return list(cases(*size))
+
+
 def cases_of(op, size):
-    return [case for case in cases(*size) if case.op == op]
+    return [case for case in all_cases(size) if case.op == op]
+
+
+def operator(op):
+    return getattr(torch.ops.ffx, op)
+
+
+def assert_same(actual, expected, op, device):
+    slack = 1e-4 if device.type == "cuda" and op in ATOMIC_ON_CUDA else 0
+    torch.testing.assert_close(actual, expected, rtol=slack, atol=slack, equal_nan=True)
 
 
 def as_tuple(result):
     return result if isinstance(result, tuple) else (result,)
 
 
-def test_every_op_has_cases_and_is_public():
-    assert {case.op for case in cases(2, 2)} == set(REFERENCES) <= set(ops.__all__)
+def test_every_op_has_cases():
+    assert {case.op for case in cases(2, 2)} == set(REFERENCES)
 
 
 @pytest.mark.parametrize("op", REFERENCES)
@@ -61,7 +76,7 @@ def test_result_does_not_depend_on_thread_count(op):
             results = []
             for count in (1, 2, 7):
                 torch.set_num_threads(count)
-                results.append(getattr(ops, op)(*case.arguments))
+                results.append(operator(op)(*case.arguments))
             for other in results[1:]:
                 torch.testing.assert_close(other, results[0], rtol=0, atol=0, equal_nan=True)
     finally:
@@ -76,8 +91,8 @@ def test_takes_strided_and_offset_tensors(real_device, op):
         return torch.stack([value, value], -1)[..., 1]
 
     arguments = cases_of(op, USUAL)[0].on(real_device)
-    expected, actual = getattr(ops, op)(*arguments), getattr(ops, op)(*map(awkward, arguments))
-    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+    expected, actual = operator(op)(*arguments), operator(op)(*map(awkward, arguments))
+    assert_same(actual, expected, op, real_device)
 
 
 @pytest.mark.parametrize("op", REFERENCES)
@@ -88,13 +103,13 @@ def test_survives_nan_infinity_and_huge_values(kernel_device, op):
     def spoil(value):
         if not (isinstance(value, torch.Tensor) and value.is_floating_point()):
             return value
-        picks = nasty[torch.randint(len(nasty), value.shape, generator=generator)]
+        picks = nasty[torch.randint(len(nasty), value.shape, generator=generator)].to(value.dtype)
         return torch.where(torch.rand(value.shape, generator=generator) < 0.3, picks, value)
 
     for case in cases_of(op, (5, 17) if op == "sgm" else USUAL):
         spoilt = Case(op, tuple(map(spoil, case.arguments)))
-        expected = as_tuple(getattr(ops, op)(*case.on("meta")))
-        actual = as_tuple(getattr(ops, op)(*spoilt.on(kernel_device)))
+        expected = as_tuple(operator(op)(*case.on("meta")))
+        actual = as_tuple(operator(op)(*spoilt.on(kernel_device)))
         assert [(t.shape, t.dtype) for t in actual] == [(t.shape, t.dtype) for t in expected]
 
 
@@ -105,7 +120,7 @@ def test_refuses_each_wrong_tensor(op):
         if isinstance(value, torch.Tensor):
             for wrong in (value.double(), value[None], value[:0]):
                 with pytest.raises(ValueError, match="must"):
-                    getattr(ops, op)(*arguments[:index], wrong, *arguments[index + 1 :])
+                    operator(op)(*arguments[:index], wrong, *arguments[index + 1 :])
 
 
 def test_error_names_the_argument_and_both_shapes():
@@ -123,12 +138,12 @@ def test_ops_run_from_several_python_threads():
 @pytest.mark.parametrize("op", REFERENCES)
 def test_replays_as_a_cuda_graph(op):
     arguments = cases_of(op, USUAL)[0].on("cuda")
-    expected = getattr(ops, op)(*arguments)
+    expected = operator(op)(*arguments)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        actual = getattr(ops, op)(*arguments)
+        actual = operator(op)(*arguments)
     graph.replay()
-    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+    assert_same(actual, expected, op, torch.device("cuda"))
 
 
 def test_unknown_backend_and_absent_device_are_named():

@@ -42,10 +42,13 @@ def test_search_range_comes_from_the_data(real_device, far, near, paths):
 
 
 @pytest.mark.parametrize("shift", [5.25, 5.5, 5.75])
-def test_disparity_is_sub_pixel(shift):
+@pytest.mark.parametrize("model", ["lite", "sgm"])
+def test_disparity_is_sub_pixel(shift, model):
     fine = texture(256, 640, 0, grain=12)[None]
     left, right = (functional.avg_pool2d(fine.roll(-n, 2), 4)[0] for n in (0, round(4 * shift)))
-    assert match_stereo(left, right).disparity.median() == pytest.approx(shift, abs=0.1)
+    assert match_stereo(left, right, model=model).disparity.median() == pytest.approx(
+        shift, abs=0.1
+    )
 
 
 def test_a_pair_over_the_budget_keeps_its_size_and_its_edges():
@@ -62,24 +65,27 @@ def test_hints_decide_where_there_is_no_texture():
     assert (Sgm()(Pair(blank, blank, (0, 30)), hints).disparity - 12).abs().max() < 0.5
 
 
-def test_real_pair_and_its_confidence():
+@pytest.mark.parametrize("model", ["lite", "sgm"])
+def test_real_pair_and_its_confidence(model):
     scene = sim.motorcycle()
-    disparity, confidence = match_stereo(scene.left, scene.right)
+    disparity, confidence = match_stereo(scene.left, scene.right, model=model)
     known = np.isfinite(scene.disparity)
     bad = (abs(disparity.numpy() - scene.disparity) > 2)[known]
     assert bad.mean() < 0.09
     assert bad[confidence.numpy()[known].argsort()[len(bad) // 5 :]].mean() < 0.5 * bad.mean()
 
 
+@pytest.mark.parametrize("model", ["lite", "sgm"])
 @pytest.mark.parametrize("shape", [(1, 1), (1, 40), (40, 1), (7, 9)])
-def test_tiny_pairs_give_dense_output(shape):
-    disparity, confidence = match_stereo(np.zeros(shape, np.uint8), np.zeros(shape, np.uint8))
+def test_tiny_pairs_give_dense_output(shape, model):
+    disparity, confidence = match_stereo(*np.zeros((2, *shape), np.uint8), model=model)
     assert disparity.shape == confidence.shape == shape
     assert disparity.isfinite().all()
 
 
-def test_a_blank_pair_has_little_confidence():
-    assert match_stereo(np.ones((40, 90)), np.ones((40, 90))).confidence.max() < 0.5
+@pytest.mark.parametrize("model", ["lite", "sgm"])
+def test_a_blank_pair_has_little_confidence(model):
+    assert match_stereo(np.ones((40, 90)), np.ones((40, 90)), model=model).confidence.max() < 0.5
 
 
 def test_every_kind_of_image_gives_the_same_answer():

@@ -116,6 +116,14 @@ def test_depth_only_sensors_give_distance_along_the_ray():
     )
 
 
+def test_the_amplitude_scale_is_where_confidence_halves():
+    tof, rig = TofDepth(np.full((40, 64), 2.0), np.full((40, 64), 0.004)), Rig(tof=CAMERA)
+    sure, halved = (decode_tof(tof, rig, amplitude_scale=s).confidence for s in (1e-6, 0.004))
+    assert float((halved / sure).median()) == pytest.approx(0.5, abs=0.02)
+    with pytest.raises(ValueError, match="comes with its amplitude"):
+        decode_tof(tof.depth, rig, amplitude_scale=1)
+
+
 @pytest.mark.parametrize(
     ("tof", "message"),
     [

@@ -4,7 +4,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include <array>
+#include <algorithm>
 #include <climits>
 #include <string>
 #include <type_traits>
@@ -23,6 +23,8 @@ template <class T>
 constexpr const char* dtype_name() {
   using U = std::remove_const_t<T>;
   if constexpr (std::is_same_v<U, float>) return "torch.float32";
+  if constexpr (std::is_same_v<U, Half>) return "torch.float16";
+  if constexpr (std::is_same_v<U, BFloat>) return "torch.bfloat16";
   if constexpr (std::is_same_v<U, int32_t>) return "torch.int32";
   if constexpr (std::is_same_v<U, uint16_t>) return "torch.uint16";
   if constexpr (std::is_same_v<U, uint8_t>) return "torch.uint8";
@@ -67,6 +69,43 @@ class Arguments {
     require(address != 0 && address % alignof(T) == 0, name, "have aligned memory");
     view.data = reinterpret_cast<T*>(address);
     return view;
+  }
+
+  template <int Rank>
+  Floats<Rank> floats(const char* name, const int (&shape)[Rank], Precision precision) const {
+    Floats<Rank> result{nullptr, {}, precision};
+    const auto take = [&](auto view) {
+      result.data = view.data;
+      std::copy_n(view.size, Rank, result.size);
+    };
+    if (precision == Precision::single) take(tensor<float>(name, shape));
+    if (precision == Precision::half) take(tensor<Half>(name, shape));
+    if (precision == Precision::bfloat) take(tensor<BFloat>(name, shape));
+    return result;
+  }
+
+  template <int Rank>
+  Floats<Rank> floats(const char* name, const int (&shape)[Rank]) const {
+    if (holds<Half>(name)) return floats(name, shape, Precision::half);
+    return floats(name, shape, holds<BFloat>(name) ? Precision::bfloat : Precision::single);
+  }
+
+  // (batch, channels, height, width)
+  View<const float, 4> planes(const char* name) const {
+    const auto view = tensor<const float>(name, {kAnySize, kAnySize, kAnySize, kAnySize});
+    require(view.count() / view.size[1] <= kMostPixels, name, "have at most 2^28 pixels");
+    return view;
+  }
+
+  template <class T>
+  View<T, 4> planes_like(const char* name, const int (&shape)[4], int channels) const {
+    return tensor<T>(name, {shape[0], channels, shape[2], shape[3]});
+  }
+
+  // A struct of floats, from a vector of them.
+  template <class T>
+  const T* record(const char* name) const {
+    return reinterpret_cast<const T*>(tensor<const float>(name, {sizeof(T) / sizeof(float)}).data);
   }
 
   template <class T>

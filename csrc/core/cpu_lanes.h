@@ -142,8 +142,16 @@ FFX_INLINE Int load_items(const void* from) {
 #if defined(FFX_BACKEND_AVX512)
   const Bytes bytes = Bytes(_mm512_maskz_loadu_epi8(~uint64_t{0} >> (64 - Size * kLanes), from));
 #else
+#ifdef FFX_BACKEND_AVX2
+  // Part of a register, filled through memory, would stall the load that follows.
+  if constexpr (Size == 1) return Int(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(read<int64_t>(from))));
+  if constexpr (Size == 2) return Int(_mm256_cvtepu16_epi32(read<__m128i>(from)));
+  const auto tail = read<int64_t>(static_cast<const uint8_t*>(from) + 16);
+  const Bytes bytes = Bytes(_mm256_set_m128i(_mm_cvtsi64_si128(tail), read<__m128i>(from)));
+#else
   Bytes bytes{};
   std::memcpy(&bytes, from, Size * kLanes);
+#endif
 #endif
   return low_bytes<Size>(Int(shuffle<Unpack<Size>>(bytes, bytes)));
 }
@@ -192,6 +200,50 @@ FFX_INLINE LanesOf<T> load(const T* from) {
   return LanesOf<T>(load_items<sizeof(T)>(from));
 }
 
+// Both ends of `bytes` that begin `ahead` bytes on, whether or not there is memory there.
+FFX_INLINE void prefetch(const void* from, size_t ahead, size_t bytes) {
+  const uintptr_t first = reinterpret_cast<uintptr_t>(from) + ahead;
+  __builtin_prefetch(reinterpret_cast<const void*>(first));
+  __builtin_prefetch(reinterpret_cast<const void*>(first + bytes));
+}
+
+// Stores the lanes, or as many as there is room for.
+FFX_INLINE void store_up_to(float* to, Float lanes, int room) {
+  if (room >= kLanes) return write(to, lanes);
+  store_items<4>(to, Int(lanes), room);
+}
+
+// Not atomic here: safe within a row of for_each_team_by_rows, and in for_each_in_turn.
+template <class Value>
+FFX_INLINE void accumulate(float* to, Value value) {
+  write(to, read<Value>(to) + value);
+}
+
+template <int First>
+struct EveryOther {
+  static constexpr int source(int i) { return First + 2 * i; }
+};
+
+// The sums of neighbouring lanes, in `low` followed by `high`.
+FFX_INLINE Float pair_sums(Float low, Float high) {
+  return shuffle<EveryOther<0>>(low, high) + shuffle<EveryOther<1>>(low, high);
+}
+
+// Lane i of the result is the sum of all the lanes of part(i).
+template <int Count = kLanes, class Part>
+FFX_INLINE Float totals(const Part& part, int first = 0) {
+  if constexpr (Count == 1) {
+    return part(first);
+  } else {
+    return pair_sums(totals<Count / 2>(part, first), totals<Count / 2>(part, first + Count / 2));
+  }
+}
+
+template <class Vector>
+FFX_INLINE auto lane(const Vector& lanes, int i) {
+  return lanes[i];
+}
+
 template <class T>
 FFX_INLINE LanesOf<T> load_clamped(const T* row, int x, int width) {
   if (x >= 0 && x + kLanes <= width) return load(row + x);
@@ -233,8 +285,17 @@ FFX_INLINE Int gather_pixels(const uint8_t* pixels, Int index, int count) {
 }
 
 // A team works on one item together: here a register's lanes, and on CUDA a warp.
-constexpr int kTeamLanes = kLanes;
+constexpr int kTeamLanes = kLanes, kTeamThreads = 1;
 FFX_INLINE int team_offset() { return 0; }
+
+// Calls body(group)(first item) for runs of lanes that cover some groups of items, in order.
+template <class Body>
+FFX_INLINE void for_each_run(int groups, int items, const Body& body) {
+  for (int group = 0; group < groups; ++group) {
+    const auto take = body(group);
+    for (int first = 0; first < items; first += kLanes) take(first);
+  }
+}
 
 template <int Step>
 struct Swap {

@@ -101,4 +101,41 @@ void for_each_team(const Launch& launch, int count, const Kernel& kernel) {
   parallel_for(launch, count, 32, kernel);
 }
 
+// Calls kernel(row, x) with one team for each pixel.
+template <class Kernel>
+void for_each_team_by_rows(const Launch& launch, int rows, int width, const Kernel& shared) {
+  parallel_for(launch, rows, ceil_div(ceil_div(rows, 8), launch.threads), [&](int row) {
+    const Kernel kernel = shared;
+    for (int x = 0; x < width; ++x) kernel(row, x);
+  });
+}
+
+// Calls kernel(item) for each item. One thread does so here, so that sums never vary.
+template <class Kernel>
+void for_each_in_turn(const Launch&, int count, const Kernel& kernel) {
+  for (int item = 0; item < count; ++item) kernel(item);
+}
+
+// Calls body(offset, length) for pieces of some memory.
+template <class Body>
+void for_each_piece(const Launch& launch, size_t bytes, const Body& body) {
+  constexpr size_t kPiece = 2 << 20;
+  parallel_for(launch, static_cast<int>(bytes / kPiece) + 1, 1, [&](int piece) {
+    const size_t left = bytes - piece * kPiece;
+    body(piece * kPiece, left < kPiece ? left : kPiece);
+  });
+}
+
+inline void clear(const Launch& launch, void* memory, size_t bytes) {
+  for_each_piece(launch, bytes, [&](size_t offset, size_t length) {
+    std::memset(static_cast<char*>(memory) + offset, 0, length);
+  });
+}
+
+inline void copy(const Launch& launch, void* to, const void* from, size_t bytes) {
+  for_each_piece(launch, bytes, [&](size_t offset, size_t length) {
+    std::memcpy(static_cast<char*>(to) + offset, static_cast<const char*>(from) + offset, length);
+  });
+}
+
 }  // namespace ffx::FFX_BACKEND

@@ -28,6 +28,7 @@ using Mask = bool;
 template <class T>
 using LanesOf = std::conditional_t<std::is_same_v<T, float>, Float, Int>;
 
+FFX_INLINE Int lane_index() { return 0; }
 FFX_INLINE Float to_float(Int x) { return static_cast<float>(x); }
 FFX_INLINE Int to_int(Float x) { return static_cast<int32_t>(x); }
 FFX_INLINE Float abs(Float x) { return fabsf(x); }
@@ -38,12 +39,27 @@ FFX_INLINE Int byte_distance(Int a, Int b) { return __vsadu4(a, b); }
 
 template <class T>
 FFX_INLINE LanesOf<T> load(const T* from) {
-  return *from;
+  return static_cast<LanesOf<T>>(*from);
+}
+
+FFX_INLINE void prefetch(const void*, size_t, size_t) {}
+FFX_INLINE void store_up_to(float* to, Float value, int /*room*/) { *to = value; }
+FFX_INLINE void accumulate(float* to, Float value) { atomicAdd(to, value); }
+FFX_INLINE Float pair_sums(Float low, Float high) { return low + high; }
+
+template <class Part>
+FFX_INLINE Float totals(const Part& part) {
+  return part(0);
+}
+
+template <class T>
+FFX_INLINE T lane(T value, int /*i*/) {
+  return value;
 }
 
 template <class T>
 FFX_INLINE LanesOf<T> load_clamped(const T* row, int x, int width) {
-  return row[x < 0 ? 0 : x < width ? x : width - 1];
+  return load(row + (x < 0 ? 0 : x < width ? x : width - 1));
 }
 
 template <class T>
@@ -59,8 +75,13 @@ FFX_INLINE Int gather_pixels(const uint8_t* pixels, Int index, int /*count*/) {
   return static_cast<Int>(pixel);
 }
 
-constexpr int kTeamLanes = kWarp;
+constexpr int kTeamLanes = kWarp, kTeamThreads = kWarp;
 FFX_INLINE int team_offset() { return threadIdx.x % kWarp; }
+
+template <class Body>
+FFX_INLINE void for_each_run(int groups, int items, const Body& body) {
+  for (int i = team_offset(); i < groups * items; i += kWarp) body(i / items)(i % items);
+}
 
 FFX_INLINE float team_sum(Float x) {
   FFX_UNROLL

@@ -60,6 +60,12 @@ inline void clear(const Launch& launch, void* memory, size_t bytes) {
   check(cudaMemsetAsync(memory, 0, bytes, reinterpret_cast<cudaStream_t>(launch.stream)));
 }
 
+inline void copy(const Launch& launch, void* to, const void* from, size_t bytes) {
+  const DeviceScope scope(launch.device);
+  const auto stream = reinterpret_cast<cudaStream_t>(launch.stream);
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream));
+}
+
 #else
 
 template <class T>
@@ -74,6 +80,10 @@ void launch_blocks(const Launch& launch, int blocks, size_t shared_bytes, const 
 }
 
 inline void clear(const Launch&, void* memory, size_t bytes) { std::memset(memory, 0, bytes); }
+
+inline void copy(const Launch&, void* to, const void* from, size_t bytes) {
+  std::memcpy(to, from, bytes);
+}
 
 #endif
 
@@ -96,7 +106,7 @@ struct Pixels {
 
   template <class T>
   FFX_INLINE LanesOf<T> load(const T* row, int dx = 0) const {
-    return dx == 0 ? row[x] : load_clamped(row, x + dx, width);
+    return dx == 0 ? FFX_BACKEND::load(row + x) : load_clamped(row, x + dx, width);
   }
 
   template <class T>
@@ -154,6 +164,35 @@ struct EachTeam {
 template <class Kernel>
 void for_each_team(const Launch& launch, int count, const Kernel& kernel) {
   launch_blocks(launch, ceil_div(count, kBlockWarps), 0, EachTeam<Kernel>{kernel, count});
+}
+
+template <class Kernel>
+struct EachItem {
+  Kernel kernel;
+  int count;
+
+  FFX_INLINE void operator()() const {
+    const int item = blockIdx.x * kBlockThreads + threadIdx.x;
+    if (item < count) kernel(item);
+  }
+};
+
+template <class Kernel>
+void for_each_in_turn(const Launch& launch, int count, const Kernel& kernel) {
+  launch_blocks(launch, ceil_div(count, kBlockThreads), 0, EachItem<Kernel>{kernel, count});
+}
+
+template <class Kernel>
+struct ByRows {
+  Kernel kernel;
+  int width;
+
+  FFX_INLINE void operator()(int item) const { kernel(item / width, item % width); }
+};
+
+template <class Kernel>
+void for_each_team_by_rows(const Launch& launch, int rows, int width, const Kernel& kernel) {
+  for_each_team(launch, rows * width, ByRows<Kernel>{kernel, width});
 }
 
 }  // namespace ffx::FFX_BACKEND

@@ -23,6 +23,12 @@ namespace ffx::FFX_BACKEND {
 template <class Params>
 void run(const Params& params, const Launch& launch);
 
+// Over a batch (B, C, H, W), as a grid of B × H rows.
+template <class Kernel>
+void for_each_pixel_of(const Launch& launch, const int (&shape)[4], const Kernel& kernel) {
+  for_each_pixel(launch, shape[0] * shape[2], shape[3], 0, kernel);
+}
+
 // Calls `body` with the one of `Options` that equals `value`, as a compile-time constant.
 template <int... Options, class Body>
 void with_constant(int value, Body body) {

@@ -34,6 +34,13 @@ FFX_INLINE T lerp(T from, T to, T share) {
   return from + (to - from) * share;
 }
 
+template <class To, class From>
+FFX_INLINE To same_bits(From from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
 FFX_INLINE Mask is_finite(Float x) { return abs(x) <= kHuge; }
 FFX_INLINE Float round(Float x) { return floor(x + 0.5f); }
 
@@ -53,6 +60,16 @@ FFX_INLINE Float atan2(Float y, Float x) {
   angle = abs(y) > abs(x) ? kPi / 2 - angle : angle;
   angle = x < 0.f ? kPi - angle : angle;
   return y < 0.f ? -angle : angle;
+}
+
+// e^x for x ≤ 0, to 3e-7 of its value: a power of two, times a Taylor series for the rest.
+FFX_INLINE Float exp_of_negative(Float x) {
+  const Float doublings = round(max(x, -80.f) * 1.44269504f);
+  const Float rest = (x < -80.f ? -80.f : x) - doublings * 0.693147181f;  // keeps NaN
+  Float series = splat(1.f);
+  FFX_UNROLL
+  for (int n = 6; n > 0; --n) series = 1.f + series * rest * (1.f / n);
+  return series * same_bits<Float>((to_int(min(doublings, 0.f)) + 127) << 23);
 }
 
 struct Point {

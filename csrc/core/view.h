@@ -27,6 +27,30 @@ struct View {
     static_assert(Rank == 3);
     return data + (int64_t{i} * size[1] + j) * size[2];
   }
+  FFX_SHARED_INLINE T* row(int i, int j, int k) const {
+    static_assert(Rank == 4);
+    return data + ((int64_t{i} * size[1] + j) * size[2] + k) * size[3];
+  }
+  FFX_SHARED_INLINE int64_t count() const { return row(size[0]) - data; }
+};
+
+enum class Half : uint16_t {};
+enum class BFloat : uint16_t {};
+enum class Precision { single, half, bfloat };
+
+// A view of float, Half or BFloat.
+template <int Rank>
+struct Floats {
+  void* data;
+  int size[Rank];
+  Precision precision;
+
+  template <class T>
+  FFX_SHARED_INLINE View<T, Rank> as() const {
+    View<T, Rank> view{static_cast<T*>(data), {}};
+    for (int axis = 0; axis < Rank; ++axis) view.size[axis] = size[axis];
+    return view;
+  }
 };
 
 template <class T>

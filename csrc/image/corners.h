@@ -27,6 +27,13 @@ struct Cell {
     return lerp(lerp(at[0], at[1], across), lerp(at[2], at[3], across), below);
   }
 
+  FFX_INLINE Float blend_channel(const Int (&pixels)[4], int channel) const {
+    Float level[4];
+    FFX_UNROLL
+    for (int i = 0; i < 4; ++i) level[i] = to_float(pixels[i] >> 8 * channel & 255);
+    return blend(level);
+  }
+
   FFX_INLINE Float nearest(const Float (&at)[4]) const {
     return below > 0.5f ? (across > 0.5f ? at[3] : at[2]) : (across > 0.5f ? at[1] : at[0]);
   }
@@ -65,6 +72,22 @@ FFX_INLINE bool permute_corners(const uint8_t* pixels, int height, int width, co
 }
 #endif
 
+#ifndef FFX_GPU_SOURCE
+// One plain load brings a pixel and its right neighbour, which is quicker than gathering each.
+template <int Size>
+FFX_INLINE void load_pairs(const uint8_t* pixels, const Int& index, Int& own, Int& beside) {
+  using Pairs = uint64_t __attribute__((vector_size(kVectorBytes)));
+  Pairs low{}, high{};
+  FFX_UNROLL
+  for (int i = 0; i < kLanes / 2; ++i) {
+    low[i] = read<uint64_t>(pixels + index[i] * Size);
+    high[i] = read<uint64_t>(pixels + index[i + kLanes / 2] * Size);
+  }
+  own = shuffle<EveryOther<0>>(Int(low), Int(high));
+  beside = shuffle<EveryOther<0>>(Int(low >> 8 * Size), Int(high >> 8 * Size));
+}
+#endif
+
 // Pixels of `Size` bytes, in reading order. A lane's higher bytes are unspecified.
 template <int Size>
 FFX_INLINE void fetch_corners(const uint8_t* pixels, int height, int width, const Cell& cell,
@@ -78,6 +101,13 @@ FFX_INLINE void fetch_corners(const uint8_t* pixels, int height, int width, cons
   if (permute_corners<Size>(pixels, height, width, cell, corners)) return;
 #endif
   const Int index = cell.row * width + cell.column;
+#if !defined(FFX_GPU_SOURCE) && !defined(FFX_BACKEND_AVX512)
+  if (width > 1 && !any((index + cell.down) * Size > height * width * Size - 8)) {
+    load_pairs<Size>(pixels, index, corners[0], corners[1]);
+    load_pairs<Size>(pixels + cell.down * Size, index, corners[2], corners[3]);
+    return;
+  }
+#endif
   FFX_UNROLL
   for (int i = 0; i < 4; ++i) {
     corners[i] = gather_pixels<Size>(pixels, index + cell.offset(i), height * width);

@@ -2,20 +2,13 @@
 #include "lens/params.h"
 
 namespace ffx {
-namespace {
-
-const Lens* lens_of(const Arguments& a) {
-  return reinterpret_cast<const Lens*>(a.tensor<const float>("lens", {kLensFloats}).data);
-}
-
-}  // namespace
 
 void bind_lens(py::module_& module) {
   def_kernel(module, "rectify", [](const Arguments& a) {
     const auto image = a.image("image");
     const auto seen = a.plane<bool>("seen");
     return Rectify{image,
-                   lens_of(a),
+                   a.record<Lens>("lens"),
                    a.get<bool>("fisheye"),
                    a.tensor<const float>("ray_from_view", {3, 3}).data,
                    a.tensor<uint8_t>("rectified", {seen.size[0], seen.size[1], image.size[2]}),
@@ -27,7 +20,7 @@ void bind_lens(py::module_& module) {
     const auto depth = a.plane<float>("depth");
     return Unrectify{inverse_depth,
                      a.tensor<const float>("view_confidence", inverse_depth.size),
-                     lens_of(a),
+                     a.record<Lens>("lens"),
                      a.get<bool>("fisheye"),
                      a.tensor<const float>("view_from_ray", {3, 3}).data,
                      a.number("step", 0.f, 1e9f),

@@ -13,7 +13,6 @@ struct Lens {
   float prism[4];       // s1 to s4
   float limit;          // the squared radius (fisheye: angle) at which the model folds back
 };
-constexpr int kLensFloats = sizeof(Lens) / sizeof(float);
 
 // Samples a camera's image, bilinearly, as a pinhole view from the same place would see it.
 struct Rectify {

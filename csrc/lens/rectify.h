@@ -20,10 +20,7 @@ struct RectifyKernel : Rectify {
     Int pixel{};
     FFX_UNROLL
     for (int c = 0; c < Channels; ++c) {
-      Float level[4];
-      FFX_UNROLL
-      for (int i = 0; i < 4; ++i) level[i] = to_float(corners[i] >> 8 * c & 255);
-      pixel |= to_int(cell.blend(level) + 0.5f) << 8 * c;
+      pixel |= to_int(cell.blend_channel(corners, c) + 0.5f) << 8 * c;
     }
     at.template store_bytes<Channels>(rectified.row(at.y), pixel);
     at.store(seen.row(at.y), cell.inside ? 1 : 0);

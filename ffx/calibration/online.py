@@ -10,7 +10,13 @@ from torch import Tensor
 from ffx import ops
 from ffx.calibration import robust_fit
 from ffx.calibration.anchors import Anchors, CoarseSearch
-from ffx.calibration.parameters import COUNT, TOF_OFFSET, TOF_OFFSET_SIGMA, FloatingLens
+from ffx.calibration.parameters import (
+    COUNT,
+    TOF_OFFSET,
+    TOF_OFFSET_SIGMA,
+    USUAL_MULTIPATH,
+    FloatingLens,
+)
 from ffx.geometry import Camera, Rig
 from ffx.geometry.numbers import Matrix
 from ffx.guided import Guide
@@ -119,6 +125,10 @@ class _Attempt:
         )
         wide_xy = self.views.wide.project(anchors.points)[0]
         jacobian = self._jacobian(anchors)
+        usual = jacobian.new_zeros(COUNT, dtype=torch.float64)
+        if anchors.metric:
+            distance = anchors.points.norm(dim=1).nanmedian()
+            usual[TOF_OFFSET] = USUAL_MULTIPATH / TOF_OFFSET_SIGMA * distance
 
         factors = [coarsest >> level for level in range(coarsest.bit_length())] + [1]
         if self.start.any() and not anchors.shift.any():
@@ -147,7 +157,7 @@ class _Attempt:
 
             whiten = robust_fit.whitening(tracks[found], anchors.sigma[found] / factor) / factor
             start = torch.from_numpy(parameters).to(flow.device)
-            fit = robust_fit.fit(jacobian[found], flow[found], whiten, start)
+            fit = robust_fit.fit(jacobian[found], flow[found], whiten, start, usual)
             step = (fit.parameters - start).float()
             parameters = fit.parameters.cpu().numpy()
             if abs(parameters).max() > 4 * _LARGEST_CHANGE:

@@ -19,6 +19,8 @@ COUNT = 15
 
 #: Metres by which multipath and temperature usually shift all of a frame's ToF distances.
 TOF_OFFSET_SIGMA = 0.015
+#: Multipath only ever lengthens: by this share of the distance, at the median of simulated rigs.
+USUAL_MULTIPATH = 0.003
 _STEP = 1e-3
 
 

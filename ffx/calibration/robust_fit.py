@@ -1,4 +1,4 @@
-"""Minimises Σ ρ(rᵀ Λ r) + |p|² over p, with r = flow − J (p − start) and a Cauchy-like ρ."""
+"""Minimises Σ ρ(rᵀ Λ r) + |p − usual|² over p, where r = flow − J (p − start); ρ is Cauchy-like."""
 
 from dataclasses import dataclass
 
@@ -51,7 +51,7 @@ def whitening(tracks: Tensor, sigma_x: Tensor) -> Tensor:
     return torch.stack(entries, 1).view(-1, 2, 2)
 
 
-def fit(jacobian: Tensor, flow: Tensor, whiten: Tensor, start: Tensor) -> Fit:
+def fit(jacobian: Tensor, flow: Tensor, whiten: Tensor, start: Tensor, usual: Tensor) -> Fit:
     """Iteratively reweighted least squares, for `jacobian` (N, 2, P) and `flow` (N, 2)."""
     system = torch.cat([jacobian, flow[..., None]], 2)
     rows = (
@@ -72,6 +72,6 @@ def fit(jacobian: Tensor, flow: Tensor, whiten: Tensor, start: Tensor) -> Fit:
         )
         normal = (rows.T * weight.repeat_interleave(2)) @ rows
         information = normal[:-1, :-1] + prior
-        step = torch.linalg.solve(information, normal[:-1, -1] - start)
+        step = torch.linalg.solve(information, normal[:-1, -1] + usual - start)
     residual = flow - (jacobian * step.float()).sum(2)
     return Fit(start + step, torch.linalg.inv(information), residual, surprise_at(step).float())

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from ffx.cli import demo, fuse, info, stereo, tof
+from ffx.cli import demo, fuse, info, stereo, tof, train
 from ffx.cli.common import USER_ERRORS, complain
 
 app = typer.Typer(
@@ -14,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (fuse.fuse, tof.tof, stereo.stereo, demo.demo, info.info):
+for command in (fuse.fuse, tof.tof, stereo.stereo, train.train, demo.demo, info.info):
     app.command()(command)
 
 

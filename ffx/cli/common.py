@@ -13,8 +13,15 @@ USER_ERRORS = (ValueError, OSError, ImportError)
 Snapshots = Annotated[list[Path], typer.Argument(metavar="SNAPSHOT...", help="Snapshot folders.")]
 OutFolder = Annotated[Path, typer.Option("--out", "-o", help="Results go to OUT/<name>/.")]
 DeviceOption = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
-ModelOption = Annotated[str | None, typer.Option(help="The stereo model: sgm.")]
+ModelOption = Annotated[str | None, typer.Option(help="lite (the default), sgm or raft.")]
 WeightsOption = Annotated[Path | None, typer.Option(help="A weights file, if the model takes one.")]
+ItersOption = Annotated[int | None, typer.Option(help="raft's iterations; 32 by default.")]
+UpsampleOption = Annotated[
+    bool, typer.Option("--upsample", help="Run raft on small images at twice their size.")
+]
+AmplitudeScaleOption = Annotated[
+    float | None, typer.Option(help="Depth-only ToF: the amplitude at which confidence halves.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 
 Report = dict[str, Any]

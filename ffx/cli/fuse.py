@@ -15,6 +15,9 @@ def fuse(
     use_wide: Annotated[bool, typer.Option("--wide/--no-wide", help="Use the wide image.")] = True,
     model: common.ModelOption = None,
     weights: common.WeightsOption = None,
+    iters: common.ItersOption = None,
+    upsample: common.UpsampleOption = False,
+    amplitude_scale: common.AmplitudeScaleOption = None,
     device: common.DeviceOption = "cpu",
     as_json: common.JsonOption = False,
 ) -> None:
@@ -23,12 +26,13 @@ def fuse(
     from ffx.cli.results import describe, write_result
     from ffx.models import load_model
 
-    resolved, matcher = ops.resolve_device(device), load_model(model, weights)
+    resolved, matcher = ops.resolve_device(device), load_model(model, weights, iters, upsample)
 
     def process(source: Path, target: Path) -> tuple[common.Report, str]:
         snapshot = Snapshot.load(source)
         wide, tof = snapshot.wide if use_wide else None, snapshot.tof if use_tof else None
-        result = Fuser(snapshot.rig, resolved, matcher)(snapshot.main, wide, tof)
+        fuser = Fuser(snapshot.rig, resolved, matcher, amplitude_scale=amplitude_scale)
+        result = fuser(snapshot.main, wide, tof)
         assert snapshot.main is not None
         write_result(target, result, snapshot.main, ply, png)
         return describe(result)

@@ -19,6 +19,8 @@ def stereo(
     ] = False,
     model: common.ModelOption = None,
     weights: common.WeightsOption = None,
+    iters: common.ItersOption = None,
+    upsample: common.UpsampleOption = False,
     device: common.DeviceOption = "cpu",
     as_json: common.JsonOption = False,
 ) -> None:
@@ -26,15 +28,17 @@ def stereo(
     from ffx import Fuser, Rig, io, match_stereo
     from ffx.cli.results import describe
     from ffx.io.maps import check_disparity_suffix
+    from ffx.models import load_model
     from ffx.stereo import disparity_of
 
     check_disparity_suffix(out)
     if out.exists() and any(path.exists() and out.samefile(path) for path in (left, right)):
         raise ValueError(f"{out} is one of the inputs; choose another file for the result")
 
+    matcher = load_model(model, weights, iters, upsample)
     if calib is None:
         images = io.read_image(left), io.read_image(right)
-        disparity, certainty = match_stereo(*images, model=model, weights=weights, device=device)
+        disparity, certainty = match_stereo(*images, model=matcher, device=device)
         report: common.Report = {}
         summary = "matched"
     else:
@@ -43,7 +47,7 @@ def stereo(
             io.read_image(left, rig.camera("main").size),
             io.read_image(right, rig.camera("wide").size),
         )
-        result = Fuser(rig, device, model, weights)(*images)
+        result = Fuser(rig, device, matcher)(*images)
         io.write_npy(out.with_suffix(".depth.npy"), result.depth)
         disparity, certainty = disparity_of(result.depth, result.rig), result.confidence
         report, summary = describe(result)

@@ -6,6 +6,7 @@ from ffx.cli import common
 def tof(
     snapshots: common.Snapshots,
     out: common.OutFolder,
+    amplitude_scale: common.AmplitudeScaleOption = None,
     device: common.DeviceOption = "cpu",
     as_json: common.JsonOption = False,
 ) -> None:
@@ -18,7 +19,7 @@ def tof(
         snapshot = Snapshot.load(source, images=False)
         if snapshot.tof is None:
             raise ValueError(f"{source}: the snapshot has no ToF data")
-        frame = decode_tof(snapshot.tof, snapshot.rig, resolved)
+        frame = decode_tof(snapshot.tof, snapshot.rig, resolved, amplitude_scale)
         io.write_npy(target / "distance.npy", frame.distance)
         io.write_npy(target / "confidence.npy", frame.confidence)
         light = frame.confidence if frame.amplitude is None else frame.amplitude.mean(0)

@@ -9,23 +9,17 @@ from torch import Tensor
 from ffx import ops
 from ffx.calibration import CalibrationReport, calibrate
 from ffx.files import PathLike
-from ffx.fusion.hints import disparity_range, largest_disparity, tof_hints
+from ffx.fusion.model_inputs import rectified, usable_points, with_hints
 from ffx.fusion.tof_only import upsample_tof
-from ffx.fusion.wraps import settle_wraps
 from ffx.geometry import Rig
-from ffx.guided import Guide
 from ffx.inputs import Array, Device, as_image
 from ffx.io import TofDepth
-from ffx.models import Pair, StereoModel, load_model
-from ffx.models.semi_global import find_range
-from ffx.rectification import Rectification
+from ffx.models import StereoModel, load_model
 from ffx.tof import TofFrame, decode_tof
 from ffx.tof_points import TofPoints
 
 #: Points with a smaller disparity, in pixels, are put at this one's depth, and not at infinity.
 _LEAST_DISPARITY = 0.1
-_LEAST_TOF_CONFIDENCE = 0.05
-_MOST_TOF_POINTS = 320_000
 
 Source = Literal["stereo+tof", "stereo", "tof"]
 
@@ -55,6 +49,7 @@ class Fuser:
     Args:
         device: where to work and leave the results; by default where each `main` image is.
         model: a name, or anything with the `ffx.models.StereoModel` interface.
+        amplitude_scale: for a ToF sensor that gives only depth; see `decode_tof`.
     """
 
     def __init__(
@@ -63,12 +58,13 @@ class Fuser:
         device: Device | None = None,
         model: str | StereoModel | None = None,
         weights: PathLike | None = None,
+        amplitude_scale: float | None = None,
     ) -> None:
         rig.camera("main")
         for name in ("wide", "tof"):
             if getattr(rig, name) and rig.camera(name).floating:
                 raise ValueError(f"only the main camera may float, but the rig's {name!r} does")
-        self.rig = rig
+        self.rig, self.amplitude_scale = rig, amplitude_scale
         self.device = None if device is None else ops.resolve_device(device)
         self.model = load_model(model, weights)
         self._previous: CalibrationReport | None = None
@@ -90,10 +86,8 @@ class Fuser:
         frame = points = report = None
         if tof is not None:
             with clock("tof"):
-                frame = decode_tof(tof, rig, main.device)
-                points = TofPoints.of(
-                    frame, rig.camera("tof"), _LEAST_TOF_CONFIDENCE, _MOST_TOF_POINTS
-                )
+                frame = decode_tof(tof, rig, main.device, self.amplitude_scale)
+                points = usable_points(frame, rig)
         if wide is not None and rig.camera("main").floating:
             with clock("calibration"):
                 report = self._previous = calibrate(rig, main, wide, frame, self._previous)
@@ -125,25 +119,19 @@ class Fuser:
         clock: "_Clock",
     ) -> tuple[Source, tuple[Tensor, Tensor]]:
         with clock("rectification"):
-            cameras = rig.camera("main"), rig.camera("wide")
-            views = Rectification.between(*cameras, largest_disparity(points, *cameras))
-            views = views.with_main_on_left()
-            pair = Pair(Guide(*views.main.sample(main)), Guide(*views.wide.sample(wide)))
+            views, pair = rectified(rig, main, wide, points)
 
         with clock("matching"):
-            stereo_range, hints = find_range(pair, signed=False), None
-            if points and frame:
-                if stereo_range:
-                    points = settle_wraps(
-                        points, frame.unambiguous_range, views, pair, stereo_range
-                    )
-                hints = tof_hints(points, views)
-            pair = replace(pair, disparity_range=disparity_range(stereo_range, hints, pair))
+            pair, hints = with_hints(pair, views, frame, points)
             disparity, confidence = self.model(pair, hints)
 
         with clock("reprojection"):
             least, greatest = (max(d, _LEAST_DISPARITY) for d in pair.disparity_range or (0, 20))
             inverse_depth = disparity.clamp_min(least).div_(views.focal_baseline)
+            # An error in disparity costs depth in proportion to the depth's square.
+            nearness = inverse_depth / inverse_depth[::8, ::8].median()
+            sure = nearness.square_().mul_(confidence)
+            confidence = sure.div_((sure - confidence).add_(1))
             step = min(0.05 * greatest, 1) / views.focal_baseline
             maps = views.main.depth_on_camera(inverse_depth, confidence, step)
         return "stereo" if hints is None else "stereo+tof", maps

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ffx import ops
-from ffx.fusion.hints import visible
+from ffx.fusion.model_inputs import visible
 from ffx.geometry import Camera
 from ffx.guided import COLOUR_SCALE, Guide, fill_gaps, power_of_two_below, rasterise, upsample
 from ffx.tof_points import TofPoints

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ffx import ops
 from ffx.guided import cell_index
 from ffx.models import Pair
 from ffx.models.semi_global import CANDIDATE_STEP, Search
@@ -48,6 +49,7 @@ def settle_wraps(
     ]
     tolerance = 0.4 * factor + disparity * (0.02 + 2 * voters.sigma / (voters.distance + extra))
     votes = falloff(((matched - disparity) / tolerance).square()) * voters.confidence
+    votes[1:] *= _mismatch(pair, xy[0], disparity[0], factor)
 
     tally = _pool(votes, _bins(voters, period)).index_select(1, _bins(points, period))
     # A clear vote is needed to move a point; a close one lowers its confidence.
@@ -57,6 +59,14 @@ def settle_wraps(
     return replace(
         points, distance=points.distance + period * wrap, confidence=points.confidence * share
     )
+
+
+def _mismatch(pair: Pair, xy: Tensor, disparity: Tensor, factor: int) -> Tensor:
+    """0 where the images agree at these disparities too, as stripes do at many; else up to 1."""
+    source = ((xy + 0.5) / factor - 0.5).round()
+    target = source - functional.pad(disparity[:, None] / factor, (0, 1))
+    scores = ops.score_shifts(pair.left.grey(factor), pair.right.grey(factor), source, target, 1, 3)
+    return ((0.75 - scores.amax((1, 2))) / 0.25).clamp(0, 1)
 
 
 def _bins(points: TofPoints, period: float) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ffx.files import PathLike, naming, read_bytes, replacing
+from ffx.files import PathLike, check_keys, naming, read_bytes, replacing
 from ffx.geometry.camera import Camera
 from ffx.geometry.tof_sensor import TofSensor
 
@@ -51,20 +51,20 @@ class Rig:
             raise ValueError(
                 f"this ffx reads rigs of version {FORMAT_VERSION}, got {data['version']!r}"
             )
-        _check_keys(data, required=["version", "cameras"], optional=["tof"])
+        check_keys(data, required=["version", "cameras"], optional=["tof"])
         with naming("cameras"):
-            _check_keys(data["cameras"], required=[], optional=list(CAMERA_NAMES))
+            check_keys(data["cameras"], required=[], optional=list(CAMERA_NAMES))
         parts = {}
         for name, entry in data["cameras"].items():
             with naming(f"cameras.{name}"):
                 required = ["size", "model", "K", "distortion", "camera_from_rig"]
-                _check_keys(entry, required, optional=["floating"])
+                check_keys(entry, required, optional=["floating"])
                 parts[name] = Camera(**entry)
         if data.get("tof") is None:
             return cls(**parts, tof_sensor=None)
         with naming("tof"):
             required = ["frequencies_hz", "phase_steps_rad"]
-            _check_keys(data["tof"], required, optional=["phase_offsets_rad", "saturation"])
+            check_keys(data["tof"], required, optional=["phase_offsets_rad", "saturation"])
             return cls(**parts, tof_sensor=TofSensor(**data["tof"]))
 
     def to_dict(self) -> dict[str, Any]:
@@ -78,14 +78,3 @@ class Rig:
 
 def _entry(part: Camera | TofSensor) -> dict[str, Any]:
     return {field.name: np.asarray(getattr(part, field.name)).tolist() for field in fields(part)}
-
-
-def _check_keys(entry: Any, required: list[str], optional: list[str]) -> None:
-    if not isinstance(entry, dict):
-        raise ValueError(f"expected an object, got {type(entry).__name__}")
-    for key in entry:
-        if key not in required + optional:
-            raise ValueError(f"unknown key {key!r}; the keys are {', '.join(required + optional)}")
-    for key in required:
-        if key not in entry:
-            raise ValueError(f"the key {key!r} is missing")

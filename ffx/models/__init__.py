@@ -1,21 +1,36 @@
 """Stereo models: a rectified pair and optional ToF hints in, disparity and confidence out."""
 
+from functools import cache
+
 from ffx.files import PathLike
 from ffx.models.interface import Hints, Match, Pair, StereoModel
+from ffx.models.lite import Lite
+from ffx.models.raft import Raft
 from ffx.models.sgm import Sgm
 
-__all__ = ["Hints", "Match", "Pair", "Sgm", "StereoModel", "load_model"]
-
-DEFAULT_MODEL = "sgm"
+__all__ = ["Hints", "Lite", "Match", "Pair", "Raft", "Sgm", "StereoModel", "load_model"]
 
 
 def load_model(
-    model: str | StereoModel | None = None, weights: PathLike | None = None
+    model: str | StereoModel | None = None,
+    weights: PathLike | None = None,
+    iters: int | None = None,
+    upsample: bool = False,
 ) -> StereoModel:
-    """The model of that name; a model itself is passed through."""
-    model = model or DEFAULT_MODEL
-    if isinstance(model, str) and model != "sgm":
-        raise ValueError(f"unknown model {model!r}; the models are: sgm")
+    """The model of that name, `lite` by default; a model itself is passed through."""
+    if model == "raft":
+        return Raft(weights, upsample=upsample) if iters is None else Raft(weights, iters, upsample)
+    if isinstance(model, str) and model not in ("lite", "sgm"):
+        raise ValueError(f"unknown model {model!r}; the models are lite, sgm and raft")
+    if iters is not None or upsample:
+        raise ValueError("iters and upsample are options of the model 'raft' only")
+    if model is None or model == "lite":
+        return _shipped_lite() if weights is None else Lite(weights)
     if weights is not None:
         raise ValueError("this model takes no weights file")
     return Sgm() if isinstance(model, str) else model
+
+
+@cache
+def _shipped_lite() -> Lite:
+    return Lite()

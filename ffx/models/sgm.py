@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,6 +16,28 @@ from ffx.models.semi_global import MOST_CANDIDATES, Search, find_range
 _MATCH_SIGMA = 0.2
 #: What a disparity costs where ToF is sure of another. A wrong census match costs about 30.
 _HINT_STRENGTH = 20.0
+
+
+class Estimate(NamedTuple):
+    """What `Sgm` finds on the images shrunk by `factor`, in their pixels.
+
+    Attributes:
+        raw: the matches before any filtering, with each one's margin.
+        tolerance: disparities this close are one surface.
+    """
+
+    factor: int
+    match: Match
+    raw: Match
+    tof: "TofEvidence | None"
+    tolerance: float
+
+    def enlarged(self, left: Guide) -> Match:
+        """The match on the left image's own pixels."""
+        factor, (disparity, confidence) = self.factor, self.match
+        return Match(
+            *upsample(disparity * factor, confidence, left, factor, 1, factor * self.tolerance)
+        )
 
 
 @dataclass(frozen=True)
@@ -37,14 +60,17 @@ class Sgm:
             raise ValueError(f"most_cells must be at least 65536, got {self.most_cells}")
 
     def __call__(self, pair: Pair, hints: Hints | None = None) -> Match:
-        search = self._plan(pair)
-        tof = _Evidence(hints, pair.left, search) if hints else None
-        disparity, margin = search.run(pair, self.paths, *((tof.costs, tof.cell) if tof else ()))
+        return self.estimate(pair, hints).enlarged(pair.left)
+
+    def estimate(self, pair: Pair, hints: Hints | None, least_factor: int = 1) -> Estimate:
+        search = self._plan(pair, least_factor)
+        tof = TofEvidence(hints, pair.left, search) if hints else None
+        raw = Match(*search.run(pair, self.paths, *((tof.costs, tof.cell) if tof else ())))
         colour = pair.left.colour(search.factor)
 
         # A match stands if it is not occluded and most pixels of its colour nearby agree with it.
-        quality = ops.drop_unsupported(disparity, margin, colour, 3, 40.0, 1.5, 0.55)
-        disparity = ops.fill_background(disparity, quality, search.count)
+        quality = ops.drop_unsupported(*raw, colour, 3, 40.0, 1.5, 0.55)
+        disparity = ops.fill_background(raw.disparity, quality, search.count)
         if tof:
             disparity, quality = tof.combine(disparity, quality)
 
@@ -55,14 +81,10 @@ class Sgm:
                 disparity, support, colour, 1, spacing, COLOUR_SCALE, tolerance
             )
         confidence = quality.lerp_(support, 0.3).mul_(support)
-        factor = search.factor
-        return Match(
-            *upsample(disparity.mul_(factor), confidence, pair.left, factor, 1, factor * tolerance)
-        )
+        return Estimate(search.factor, Match(disparity, confidence), raw, tof, tolerance)
 
-    def _plan(self, pair: Pair) -> Search:
+    def _plan(self, pair: Pair, factor: int) -> Search:
         least, greatest = pair.disparity_range or find_range(pair) or (0, pair.left.width / 8)
-        factor = 1
         while True:
             search = Search.covering(least, greatest, factor)
             cells = math.prod(pair.left.shape(factor)) * search.count
@@ -71,10 +93,12 @@ class Sgm:
             factor += 1
 
 
-class _Evidence:
+class TofEvidence:
     """The hints on a search's grid: as costs in cells of about their spacing, and as a map."""
 
     costs: Tensor
+    cells: Match
+    variance: Tensor
     disparity: Tensor
     weight: Tensor
 
@@ -82,8 +106,9 @@ class _Evidence:
         factor = search.factor
         self.cell = min(power_of_two_below(hints.pitch / factor), 64)
         coarse = factor * self.cell
+        self.usual_disparity = float(hints.disparity.median()) / factor
         # Disparities this close are one surface. On a short baseline, a pixel is a long way.
-        self.tolerance = min(0.1 * float(hints.disparity.median()) / factor, 2.0)
+        self.tolerance = min(0.1 * self.usual_disparity, 2.0)
         values = torch.stack(
             [hints.disparity / factor, hints.sigma / factor, hints.confidence.sqrt()]
         )
@@ -91,7 +116,7 @@ class _Evidence:
 
         usual_sigma = values[1].median()
         # Multipath adds about half a percent, which no noise estimate shows.
-        self._variance = usual_sigma.square() + (0.005 * values[0].median()).square()
+        self.variance = usual_sigma.square() + (0.005 * values[0].median()).square()
 
         # Cells are smaller than the points' spacing, so some are empty.
         around = ops.guided_median(
@@ -100,6 +125,7 @@ class _Evidence:
         fill = torch.stack([around[0], usual_sigma.expand_as(around[0]), around[1]])
         disparity, sigma, weight = torch.where(cells.isnan(), fill, cells)
 
+        self.cells = Match(disparity, weight)
         candidate, spread = search.greatest - disparity, 0.7 + 2 * sigma
         self.costs = ops.hint_costs(candidate, spread, weight, search.count, _HINT_STRENGTH)
         self.disparity, self.weight = upsample(
@@ -110,7 +136,7 @@ class _Evidence:
         """ToF where matching failed, and where the two agree, each by its precision."""
         gap = (self.disparity - matched).nan_to_num_(0)
         agreement = self.weight / (0.5 * gap).square_().square_().add_(1)
-        precision = agreement / self._variance
+        precision = agreement / self.variance
         share = precision / (quality / _MATCH_SIGMA**2 + precision).clamp_min_(1e-9)
         share = torch.where((quality == 0) & (self.weight > 0.02), 1, share)
         return matched.addcmul_(share, gap), quality.lerp_(agreement, 0.4)

@@ -87,11 +87,34 @@ def native_op(
     return define
 
 
+def define_gradient(name: str, backward: Callable[..., tuple[Tensor | None, ...]]) -> None:
+    """Gives an op's first output its gradient: backward(grad, needed, *the op's arguments)."""
+
+    def keep(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        if isinstance(output, tuple):
+            ctx.mark_non_differentiable(*output[1:])
+        ctx.save_for_backward(*(value for value in inputs if isinstance(value, Tensor)))
+        ctx.others = [None if isinstance(value, Tensor) else value for value in inputs]
+
+    def run(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        tensors = iter(ctx.saved_tensors)
+        arguments = [next(tensors) if value is None else value for value in ctx.others]
+        return backward(grad, ctx.needs_input_grad, *arguments)
+
+    torch.library.register_autograd(f"ffx::{name}", run, setup_context=keep, lib=_library)
+
+
 def shape_of(name: str, tensor: Tensor, rank: int) -> tuple[int, ...]:
     """The shape of a tensor that must have `rank` axes."""
     if tensor.ndim != rank:
         raise ValueError(f"{name} must have {rank} axes, got shape {tuple(tensor.shape)}")
     return tuple(tensor.shape)
+
+
+def planes_like(name: str, planes: Tensor, channels: int) -> Buffer:
+    """Float32, for the pixels of a batch (B, C, H, W)."""
+    batch, _, height, width = shape_of(name, planes, 4)
+    return Buffer((batch, channels, height, width))
 
 
 def _plain(value: Any) -> Any:

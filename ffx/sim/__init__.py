@@ -1,20 +1,32 @@
-"""Simulated snapshots with known truth, for the demo, the tests and the benchmarks."""
+"""Simulated snapshots with known truth, for training, the demo, the tests and the benchmarks."""
 
-from ffx.sim.capture import Capture, capture
+from ffx.sim.capture import Capture, Scene, capture
+from ffx.sim.layouts import clutter, room, wall
+from ffx.sim.optics import Look
 from ffx.sim.photos import PhotoScene, motorcycle
-from ffx.sim.planes import Plane, PlaneScene
 from ffx.sim.rigs import float_lens, make_rig
+from ffx.sim.shapes import Shape, ShapeScene, Surface
+from ffx.sim.textures import Atlas
 from ffx.sim.tof import TofExposure, raw_samples
+from ffx.sim.variety import random_capture
 
 __all__ = [
+    "Atlas",
     "Capture",
+    "Look",
     "PhotoScene",
-    "Plane",
-    "PlaneScene",
+    "Scene",
+    "Shape",
+    "ShapeScene",
+    "Surface",
     "TofExposure",
     "capture",
+    "clutter",
     "float_lens",
     "make_rig",
     "motorcycle",
+    "random_capture",
     "raw_samples",
+    "room",
+    "wall",
 ]

@@ -4,13 +4,16 @@ from typing import Protocol
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ffx.geometry import Camera, Rig
 from ffx.io import Snapshot
+from ffx.sim.optics import Look
 from ffx.sim.rigs import float_lens
 from ffx.sim.tof import TofExposure, raw_samples
 
 _TOF_OVERSAMPLING = 4
+_USUAL_LOOKS = Look(), Look(gamma=1.1, gains=(0.92, 1.0, 0.95), noise=2.0)
 
 
 class Scene(Protocol):
@@ -33,6 +36,7 @@ class Capture:
     rig: Rig
     depth: Tensor
     tof_distance: Tensor | None
+    scene: Scene | None = None
 
     def calibration_error(self, rig: Rig) -> Tensor:
         """How far (N, 2), in pixels, `rig`'s main camera misplaces points of the scene."""
@@ -50,42 +54,37 @@ def capture(
     seed: int = 0,
     lens_shift: float = 0.01,
     exposure: TofExposure | None = None,
-    image_noise: float = 1.0,
+    looks: tuple[Look, Look] = _USUAL_LOOKS,
+    oversampling: int = 1,
 ) -> Capture:
-    """Takes a snapshot of a scene.
+    """Takes a snapshot of a scene, on the device that the scene is rendered on.
 
     Args:
         lens_shift: how far a floating main camera's image has moved, as a share of its width.
-        image_noise: main's, in grey levels. The wide camera has twice that, and its own tone.
+        looks: the main camera's and the wide one's.
+        oversampling: the rays to a pixel's side, in those two cameras.
     """
-    generator, random = torch.Generator().manual_seed(seed), np.random.default_rng(seed)
-    main = rig.camera("main")
+    main, random = rig.camera("main"), np.random.default_rng(seed)
     true = replace(rig, main=float_lens(main, lens_shift, random)) if main.floating else rig
-
-    def develop(light: Tensor, noise: float) -> Tensor:
-        levels = 255 * light + noise * torch.randn(light.shape, generator=generator)
-        return levels.round().clamp(0, 255).byte()
-
     light, depth = scene.render(true.camera("main"))
-    wide = raw = tof_distance = None
-    if rig.wide:
-        gains = torch.from_numpy(random.uniform(0.85, 1.05, 3)).float()
-        toned = scene.render(rig.wide)[0] ** random.uniform(0.85, 1.15) * gains
-        wide = develop(toned, 2 * image_noise)
+    generator = torch.Generator(depth.device).manual_seed(seed)
+
+    def light_in(camera: Camera) -> Tensor:
+        fine = scene.render(camera.scaled(oversampling))[0].permute(2, 0, 1)
+        return functional.avg_pool2d(fine, oversampling).permute(1, 2, 0)
+
+    picture = looks[0].develop(
+        light_in(true.camera("main")) if oversampling > 1 else light, generator
+    )
+    wide = looks[1].develop(light_in(rig.wide), generator) if rig.wide else None
+    raw = tof_distance = None
     if rig.tof and rig.tof_sensor:
-        fine = rig.tof.scaled(_TOF_OVERSAMPLING)
+        fine, exposure = rig.tof.scaled(_TOF_OVERSAMPLING), exposure or TofExposure()
         colour, z = scene.render(fine)
-        distance = z / fine.rays()[..., 2]
-        albedo = 0.03 + colour[..., 0] ** 1.5  # near infrared follows red most
-        raw = raw_samples(
-            rig.tof_sensor,
-            distance,
-            albedo,
-            exposure or TofExposure(),
-            generator,
-            _TOF_OVERSAMPLING,
-        )
+        distance = z / fine.rays(z.device)[..., 2]
+        albedo = exposure.darkest + colour[..., 0] ** 1.5  # near infrared follows red most
+        raw = raw_samples(rig.tof_sensor, distance, albedo, exposure, generator, _TOF_OVERSAMPLING)
         blocks = torch.pixel_unshuffle(distance[None], _TOF_OVERSAMPLING)
         single = blocks.amax(0) < 1.05 * blocks.amin(0)
         tof_distance = torch.where(single, blocks.mean(0), torch.nan)
-    return Capture(Snapshot(rig, develop(light, image_noise), wide, raw), true, depth, tof_distance)
+    return Capture(Snapshot(rig, picture, wide, raw), true, depth, tof_distance, scene)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,10 +36,10 @@ class PhotoScene:
     baseline: float
     offset: float = 0.0
 
-    def rig(self, **options: float) -> Rig:
+    def rig(self, **options: Any) -> Rig:
         """`make_rig`, zoomed and centred so that every camera's view lies within the photos."""
         height, width = self.disparity.shape
-        rig = make_rig((width, height), 1.08 * self.focal, (self.baseline, 0, 0), **options)  # type: ignore[arg-type]
+        rig = make_rig((width, height), 1.08 * self.focal, (self.baseline, 0, 0), **options)
 
         def aimed(camera: Camera, centre_x: float) -> Camera:
             off_centre = np.array([centre_x - (width - 1) / 2, self.centre[1] - (height - 1) / 2])

@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ffx.geometry import TofSensor
+from ffx.sim.optics import blurred
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,8 @@ class TofExposure:
         ambient: the level that other light adds to every sample.
         read_noise: the standard deviation without light. Shot noise comes on top.
         multipath: the strength of light that arrives by other surfaces, as a share of the direct.
+        glare: the share of the light that the lens scatters over nearby pixels.
+        darkest: the albedo of what looks black; white has 1 more.
         dead_share: the share of pixels that are stuck at one level.
     """
 
@@ -24,6 +27,8 @@ class TofExposure:
     ambient: float = 200.0
     read_noise: float = 6.0
     multipath: float = 0.04
+    glare: float = 0.0
+    darkest: float = 0.03
     dead_share: float = 0.001
 
 
@@ -46,15 +51,23 @@ def raw_samples(
     distance = distance.nan_to_num(0)
 
     # Indirect light comes by a range of longer paths, and more of it where the scene is far.
-    detour = 0.3 + 0.1 * distance
-    indirect = exposure.multipath / (1 - 1j * wavenumbers * detour)
-    returns = strength * torch.exp(1j * wavenumbers * distance) * (1 + indirect)
+    lag = wavenumbers * (0.3 + 0.1 * distance)
+    indirect = exposure.multipath / (1 + lag.square())
+    phase = wavenumbers * distance + torch.atan2(indirect * lag, 1 + indirect)
+    amplitude = strength * torch.hypot(indirect * lag, 1 + indirect)
+    parts = torch.cat([strength[None], amplitude * phase.cos(), amplitude * phase.sin()])
+    parts = functional.avg_pool2d(parts, oversampling)
+    if exposure.glare:
+        parts = parts.lerp(blurred(parts, 3), exposure.glare)
 
-    shifts = sensor.phase_offsets_rad[:, None] - sensor.phase_steps_rad
-    waves = returns[:, None] * torch.exp(1j * distance.new_tensor(shifts))[..., None, None]
-    light = functional.avg_pool2d(exposure.ambient + strength + waves.real, oversampling)
+    shifts = distance.new_tensor(sensor.phase_offsets_rad[:, None] - sensor.phase_steps_rad)
+    real, imaginary = parts[1:, None].chunk(2)
+    waves = real * shifts.cos()[..., None, None] - imaginary * shifts.sin()[..., None, None]
+    light = exposure.ambient + parts[0] + waves
     noise = (exposure.read_noise**2 + 0.3 * light.clamp_min(0)).sqrt()
-    samples = light + noise * torch.randn(light.shape, generator=generator)
-    dead = torch.rand(light.shape[2:], generator=generator) < exposure.dead_share
+    samples = light + noise * torch.randn(light.shape, generator=generator, device=light.device)
+    dead = (
+        torch.rand(light.shape[2:], generator=generator, device=light.device) < exposure.dead_share
+    )
     samples = torch.where(dead, exposure.ambient, samples)
     return samples.round().clamp(0, sensor.saturation or 2**16 - 1).to(torch.uint16)

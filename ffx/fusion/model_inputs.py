@@ -1,18 +1,47 @@
-"""ToF points in the terms of a rectified pair."""
+"""From a calibrated frame to what a stereo model takes: a rectified pair, and ToF hints."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from torch import Tensor
 
-from ffx.geometry import Camera
-from ffx.guided import cell_index
+from ffx.fusion.wraps import settle_wraps
+from ffx.geometry import Camera, Rig
+from ffx.guided import Guide, cell_index
 from ffx.models import Hints, Pair
-from ffx.models.semi_global import robust_range
+from ffx.models.semi_global import find_range, robust_range
 from ffx.rectification import Rectification
+from ffx.tof import TofFrame
 from ffx.tof_points import TofPoints
 
 _SURE = 0.7
+_LEAST_TOF_CONFIDENCE = 0.05
+_MOST_TOF_POINTS = 320_000
+
+
+def usable_points(frame: TofFrame, rig: Rig) -> TofPoints:
+    return TofPoints.of(frame, rig.camera("tof"), _LEAST_TOF_CONFIDENCE, _MOST_TOF_POINTS)
+
+
+def rectified(
+    rig: Rig, main: Tensor, wide: Tensor, points: TofPoints | None
+) -> tuple[Rectification, Pair]:
+    cameras = rig.camera("main"), rig.camera("wide")
+    views = Rectification.between(*cameras, largest_disparity(points, *cameras)).with_main_on_left()
+    return views, Pair(Guide(*views.main.sample(main)), Guide(*views.wide.sample(wide)))
+
+
+def with_hints(
+    pair: Pair, views: Rectification, frame: TofFrame | None, points: TofPoints | None
+) -> tuple[Pair, Hints | None]:
+    """The pair with its disparity range, and the ToF points once their wraps are settled."""
+    stereo_range, hints = find_range(pair, signed=False), None
+    if points and frame:
+        if stereo_range:
+            points = settle_wraps(points, frame.unambiguous_range, views, pair, stereo_range)
+        hints = tof_hints(points, views)
+    return replace(pair, disparity_range=disparity_range(stereo_range, hints, pair)), hints
 
 
 def largest_disparity(points: TofPoints | None, main: Camera, wide: Camera) -> float:

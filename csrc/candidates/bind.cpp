@@ -1,0 +1,89 @@
+#include "candidates/params.h"
+#include "core/arguments.h"
+
+namespace ffx {
+namespace {
+
+Sources sources_of(const Arguments& a, int maps) {
+  const auto table = a.get<std::vector<int64_t>>("sources");
+  Sources sources{static_cast<int>(table.size() / 3), {}, {}, {}};
+  a.require(table.size() % 3 == 0 && sources.count > 0 && sources.count <= kMostChoices, "sources",
+            "list a map, a row step and a column step for each of 1 to 32 candidates");
+  for (int k = 0; k < sources.count; ++k) {
+    const int64_t* entry = &table[3 * k];
+    a.require(entry[0] >= 0 && entry[0] < maps, "sources", "name maps that there are");
+    a.require(std::min(entry[1], entry[2]) >= -4096 && std::max(entry[1], entry[2]) <= 4096,
+              "sources", "step at most 4096 pixels");
+    sources.map[k] = entry[0], sources.down[k] = entry[1], sources.right[k] = entry[2];
+  }
+  return sources;
+}
+
+Comparing comparing_of(const Arguments& a) {
+  const auto trust = a.planes("trust");
+  return {a.planes_like<const float>("embedding", trust.size, kEmbedding), trust,
+          sources_of(a, trust.size[1])};
+}
+
+Choosing choosing_of(const Arguments& a) {
+  const auto candidates = a.planes("candidates");
+  a.require(candidates.size[1] <= kMostChoices, "candidates", "number at most 32");
+  return {candidates, a.tensor<const float>("logits", candidates.size),
+          a.number("tolerance", 1e-6f, 1e6f)};
+}
+
+}  // namespace
+
+void bind_candidates(py::module_& module) {
+  def_kernel(module, "propose", [](const Arguments& a) {
+    const auto maps = a.planes("maps");
+    const Sources sources = sources_of(a, maps.size[1]);
+    return Propose{maps, sources, a.planes_like<float>("candidates", maps.size, sources.count),
+                   a.planes_like<float>("gaps", maps.size, sources.count)};
+  });
+
+  def_kernel(module, "best_match", [](const Arguments& a) {
+    const auto left = a.planes("left");
+    const auto [batch, channels, height, width] = left.size;
+    a.require(channels == kFeatures, "left", "have 16 channels");
+    return BestMatch{left, a.tensor<const float>("right", {batch, channels, height, kAnySize}),
+                     a.tensor<const float>("span", {batch, 2}),
+                     a.planes_like<float>("disparity", left.size, 1)};
+  });
+
+  def_kernel(module, "occlusion", [](const Arguments& a) {
+    const auto candidates = a.planes("candidates");
+    const auto [batch, count, height, width] = candidates.size;
+    const auto nearest = a.tensor<const float>("nearest", {batch, 1, height, kAnySize});
+    a.require(nearest.size[3] <= 1 << 24, "nearest", "be at most 2^24 wide");
+    return Occlusion{candidates, nearest, a.tensor<const float>("scale", {batch}),
+                     a.tensor<float>("hidden", candidates.size)};
+  });
+
+  def_kernel(module, "affinity", [](const Arguments& a) {
+    const Comparing p = comparing_of(a);
+    return Affinity{p, a.planes_like<float>("affinity", p.trust.size, p.sources.count)};
+  });
+
+  def_kernel(module, "affinity_backward", [](const Arguments& a) {
+    const Comparing p = comparing_of(a);
+    return AffinityBackward{
+        p, a.planes_like<const float>("grad_affinity", p.trust.size, p.sources.count),
+        a.tensor<float>("grad_embedding", p.embedding.size),
+        a.tensor<float>("grad_trust", p.trust.size)};
+  });
+
+  def_kernel(module, "choose", [](const Arguments& a) {
+    const Choosing p = choosing_of(a);
+    return Choose{p, a.planes_like<float>("chosen", p.logits.size, 1),
+                  a.planes_like<float>("spread", p.logits.size, 1)};
+  });
+
+  def_kernel(module, "choose_backward", [](const Arguments& a) {
+    const Choosing p = choosing_of(a);
+    return ChooseBackward{p, a.planes_like<const float>("grad_chosen", p.logits.size, 1),
+                          a.tensor<float>("grad_logits", p.logits.size)};
+  });
+}
+
+}  // namespace ffx

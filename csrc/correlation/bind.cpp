@@ -1,0 +1,123 @@
+#include "core/arguments.h"
+#include "correlation/params.h"
+
+namespace ffx {
+namespace {
+
+constexpr int kAnyShape[4] = {kAnySize, kAnySize, kAnySize, kAnySize};
+
+int levels_of(const Arguments& a, const int (&size)[4]) {
+  const int levels = a.number("levels", 1, kMostLevels);
+  a.require(size[3] >> (levels - 1) > 0, "volume", "have at least 2^(levels - 1) columns");
+  a.require(size[2] <= 1 << 15 && size[3] <= 1 << 15, "volume", "be at most 32768 wide");
+  a.require(int64_t{size[0]} * size[1] * size[2] <= kMostPixels, "volume",
+            "have at most 2^28 rows");
+  return levels;
+}
+
+Pyramid pyramid_of(const Arguments& a) {
+  const auto volume = a.floats("volume", kAnyShape);
+  const auto [batch, height, width, columns] = volume.size;
+  const int levels = levels_of(a, volume.size), length = std::max(level_start(columns, levels), 1);
+  return {volume, a.floats("coarse", {batch, height, width, length}, volume.precision), levels};
+}
+
+Splatting splatting_of(const Arguments& a, int batch) {
+  const auto points = a.tensor<const float>("points", {batch, kAnySize, 3});
+  a.require(points.count() / 3 <= kMostPixels, "points", "number at most 2^28");
+  return {points, a.tensor<const float>("weights", {batch, points.size[1]})};
+}
+
+Sampling sampling_of(const Arguments& a) {
+  Sampling p{};
+  p.left = a.floats("left", kAnyShape);
+  const auto [batch, height, width, channels] = p.left.size;
+  a.require(channels % kChannelStep == 0, "left", "have a multiple of 16 channels");
+  p.right = a.floats("right", {batch, height, kAnySize, channels}, p.left.precision);
+  p.columns = a.tensor<const float>("columns", {batch, kAnySize, height, width});
+  a.require(p.columns.count() <= kMostPixels, "columns", "number at most 2^28");
+  p.radius = a.number("radius", 0, kMostRadius);
+  a.require(p.columns.size[1] <= 4096, "columns", "have at most 4096 planes");
+  return p;
+}
+
+template <class T>
+View<T, 4> samples_of(const Arguments& a, const char* name, const Sampling& p) {
+  const auto [batch, count, height, width] = p.columns.size;
+  return a.tensor<T>(name, {batch, count * (2 * p.radius + 1), height, width});
+}
+
+Blending blending_of(const Arguments& a) {
+  const auto taps = a.tensor<const float>("taps", {kAnySize, 9, kAnySize, kAnySize});
+  a.require(taps.count() / 9 <= kMostPixels, "taps", "have at most 2^28 pixels");
+  const auto logits = a.floats("logits", {taps.size[0], kAnySize, taps.size[2], taps.size[3]});
+  a.require(logits.size[1] % 9 == 0, "logits", "have a multiple of 9 channels");
+  return {taps, logits};
+}
+
+template <class T>
+View<T, 4> blended_of(const Arguments& a, const char* name, const Blending& p) {
+  const auto [batch, channels, height, width] = p.logits.size;
+  return a.tensor<T>(name, {batch, channels / 9, height, width});
+}
+
+}  // namespace
+
+void bind_correlation(py::module_& module) {
+  def_kernel(module, "pool_volume", [](const Arguments& a) { return PoolVolume{pyramid_of(a)}; });
+
+  def_kernel(module, "look_up", [](const Arguments& a) {
+    const Pyramid p = pyramid_of(a);
+    const auto [batch, height, width, columns] = p.volume.size;
+    const int radius = a.number("radius", 0, kMostRadius);
+    return LookUp{p, a.tensor<const float>("columns", {batch, height, width}), radius,
+                  a.tensor<float>("samples", {batch, height, width, p.levels * (2 * radius + 1)})};
+  });
+
+  def_kernel(module, "look_up_backward", [](const Arguments& a) {
+    const auto grad_volume = a.tensor<float>("grad_volume", kAnyShape);
+    const auto [batch, height, width, columns] = grad_volume.size;
+    const int levels = levels_of(a, grad_volume.size), radius = a.number("radius", 0, kMostRadius);
+    return LookUpBackward{
+        grad_volume, a.tensor<const float>("columns", {batch, height, width}), levels, radius,
+        a.tensor<const float>("grad_samples", {batch, height, width, levels * (2 * radius + 1)})};
+  });
+
+  def_kernel(module, "splat_points", [](const Arguments& a) {
+    const auto volume = a.tensor<const float>("volume", kAnyShape);
+    return Splat{splatting_of(a, volume.size[0]), volume, a.tensor<float>("summed", volume.size)};
+  });
+
+  def_kernel(module, "splat_points_backward", [](const Arguments& a) {
+    const auto grad_summed = a.tensor<const float>("grad_summed", kAnyShape);
+    const Splatting p = splatting_of(a, grad_summed.size[0]);
+    return SplatBackward{p, grad_summed, a.tensor<float>("grad_points", p.points.size),
+                         a.tensor<float>("grad_weights", p.weights.size)};
+  });
+
+  def_kernel(module, "sample_correlation", [](const Arguments& a) {
+    const Sampling p = sampling_of(a);
+    return SampleCorrelation{p, samples_of<float>(a, "samples", p)};
+  });
+
+  def_kernel(module, "sample_correlation_backward", [](const Arguments& a) {
+    const Sampling p = sampling_of(a);
+    return SampleCorrelationBackward{p, samples_of<const float>(a, "grad_samples", p),
+                                     a.tensor<float>("grad_left", p.left.size),
+                                     a.tensor<float>("grad_right", p.right.size)};
+  });
+
+  def_kernel(module, "softmax_blend", [](const Arguments& a) {
+    const Blending p = blending_of(a);
+    return SoftmaxBlend{p, blended_of<float>(a, "blended", p)};
+  });
+
+  def_kernel(module, "softmax_blend_backward", [](const Arguments& a) {
+    const Blending p = blending_of(a);
+    return SoftmaxBlendBackward{p, blended_of<const float>(a, "grad_blended", p),
+                                a.tensor<float>("grad_taps", p.taps.size),
+                                a.floats("grad_logits", p.logits.size, p.logits.precision)};
+  });
+}
+
+}  // namespace ffx

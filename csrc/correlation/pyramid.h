@@ -1,0 +1,111 @@
+// Pooling a stored volume along its rows, and looking up all of its levels at once.
+#pragma once
+
+#include "correlation/between.h"
+
+namespace ffx::FFX_BACKEND {
+
+// The grid has a row for each left pixel.
+template <class T>
+struct HalveKernel {
+  const T* from;
+  T* to;
+  int from_stride, to_stride;
+
+  template <class At>
+  FFX_INLINE void operator()(At at) const {
+    const T* pairs = from + int64_t{at.y} * from_stride;
+    const Float low = decode<T>(load_clamped(pairs, 2 * at.x, 2 * at.width));
+    const Float high = decode<T>(load_clamped(pairs, 2 * at.x + kLanes, 2 * at.width));
+    at.store(to + int64_t{at.y} * to_stride, encode<T>(0.5f * pair_sums(low, high)));
+  }
+};
+
+template <>
+void run(const PoolVolume& p, const Launch& launch) {
+  with_precision(p.volume.precision, [&](auto zero) {
+    using T = decltype(zero);
+    const auto [batch, height, width, columns] = p.volume.size;
+    HalveKernel<T> kernel{p.volume.as<T>().data, p.coarse.as<T>().data, columns, p.coarse.size[3]};
+    for (int level = 1; level < p.levels; ++level) {
+      for_each_pixel(launch, batch * height * width, columns >> level, 0, kernel);
+      kernel = {kernel.to, kernel.to + (columns >> level), kernel.to_stride, kernel.to_stride};
+    }
+    if (p.levels == 1) clear(launch, p.coarse.data, p.coarse.as<T>().count() * sizeof(T));
+  });
+}
+
+// A team takes one pixel, with its lanes along the taps. Loads and stores run on into the next
+// pixel's values rather than stop short, which would be slower.
+template <class T>
+struct LookUpKernel : LookUp {
+  static constexpr int kAhead = 8;
+
+  FFX_INLINE void operator()(int row, int x) const {
+    const int width = volume.size[2], columns_in_row = volume.size[3], taps = 2 * radius + 1;
+    const int64_t first_pixel = int64_t{row} * width;
+    const float column = columns.data[first_pixel + x];
+    float* out = samples.data + (first_pixel + x) * levels * taps;
+    const int room = (width - x) * levels * taps;
+    for_each_run(levels, taps, [&](int level) {
+      const int stride = level ? coarse.size[3] : columns_in_row, length = columns_in_row >> level;
+      const T* slab =
+          static_cast<const T*>(level ? coarse.data : volume.data) + first_pixel * stride;
+      const Between place(column, level);
+      const int start = clamp(place.first - radius, -taps - 1, length);
+      const int offset = x * stride + level_start(columns_in_row, level) + start;
+      // Later pixels look at about the same place in their own rows.
+      prefetch(slab + offset, (kAhead * stride + (kAhead >> level)) * sizeof(T), taps * sizeof(T));
+      return [=](int tap) {
+        const auto value = [&](int step) {
+          const Int index = start + step + lane_index();
+          const Float loaded = decode<T>(load_clamped(slab, offset + step, width * stride));
+          return (index >= 0) & (index < length) ? loaded : 0.f;
+        };
+        const int done = level * taps + tap;
+        store_up_to(out + done, lerp(value(tap), value(tap + 1), splat(place.share)), room - done);
+      };
+    });
+  }
+};
+
+// A coarse value is the mean of some of the volume's, so its gradient goes straight to those.
+struct LookUpBackwardKernel : LookUpBackward {
+  FFX_INLINE void operator()(int row, int x) const {
+    const int64_t pixel = int64_t{row} * grad_volume.size[2] + x;
+    const int taps = 2 * radius + 1;
+    float* grads = grad_volume.data + pixel * grad_volume.size[3];
+    // Widest first: the processor forwards a wide store to a narrow load, but not the reverse.
+    FFX_UNROLL
+    for (int level = kMostLevels - 1; level >= 0; --level) {
+      if (level >= levels) continue;
+      const float* given = grad_samples.data + (pixel * levels + level) * taps;
+      const Between place(columns.data[pixel], level);
+      const int first = place.first - radius;
+      const int end = min(taps + 1, (grad_volume.size[3] >> level) - first);
+      for (int tap = max(-first, 0) + team_offset(); tap < end; tap += kTeamThreads) {
+        const float after = tap < taps ? given[tap] : 0.f, before = tap ? given[tap - 1] : 0.f;
+        const float grad = lerp(after, before, place.share) * (1.f / (1 << level));
+        float* block = grads + ((first + tap) << level);
+        for (int i = 0; i < 1 << level; ++i) accumulate(block + i, grad);
+      }
+    }
+  }
+};
+
+template <>
+void run(const LookUp& p, const Launch& launch) {
+  with_precision(p.volume.precision, [&](auto zero) {
+    const int* size = p.volume.size;
+    for_each_team_by_rows(launch, size[0] * size[1], size[2], LookUpKernel<decltype(zero)>{p});
+  });
+}
+
+template <>
+void run(const LookUpBackward& p, const Launch& launch) {
+  const int* size = p.grad_volume.size;
+  clear(launch, p.grad_volume.data, p.grad_volume.count() * sizeof(float));
+  for_each_team_by_rows(launch, size[0] * size[1], size[2], LookUpBackwardKernel{p});
+}
+
+}  // namespace ffx::FFX_BACKEND

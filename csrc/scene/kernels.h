@@ -1,0 +1,3 @@
+#pragma once
+
+#include "scene/cast_rays.h"

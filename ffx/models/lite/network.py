@@ -1,0 +1,125 @@
+"""A U-Net whose decoder lets each pixel choose among its neighbours' disparities, at each scale."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ffx import ops
+from ffx.models.lite.evidence import Evidence
+from ffx.models.lite.layers import Features, Mix, Residual, convolution, doubled, in_blocks
+from ffx.models.lite.stages import Decision, FullSize, Level, Stage
+from ffx.reference.candidates import squash
+
+#: For the first layer: the other maps, the filtered map's neighbours, and ToF's.
+_FIRST_SOURCES = [
+    n
+    for source in [
+        (1, 0, 0),
+        (2, 0, 0),
+        (3, 0, 0),
+        (0, 0, -1),
+        (0, 0, 1),
+        (0, -1, 0),
+        (0, 1, 0),
+        (2, 0, 2),
+        (2, 2, 0),
+    ]
+    for n in source
+]
+
+
+class Output(NamedTuple):
+    """Attributes:
+    decisions: at strides 8, 4 and 2, and at full size in the layout of `by_position`.
+    error: the expected absolute error, in units and in that layout.
+    """
+
+    decisions: list[Decision]
+    error: Tensor
+
+
+class LiteNetwork(nn.Module):
+    """Takes `Evidence` whose heights and widths are even."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.features = nn.ModuleList(Features() for _ in range(3))
+        self.stem = Mix(12 + len(_FIRST_SOURCES) // 3 + 4 + 3 + 3, 24)
+        self.encoder = nn.ModuleList(
+            [
+                nn.Sequential(
+                    convolution(24, 32, 2), nn.ReLU(True), convolution(32, 32), nn.ReLU(True)
+                ),
+                nn.Sequential(convolution(32, 48, 2), nn.ReLU(True)),
+                nn.Sequential(
+                    convolution(48, 80, 2), nn.ReLU(True), Residual(80, 80), Residual(80, 80, 2)
+                ),
+            ]
+        )
+        self.stages = nn.ModuleList(
+            [Stage(8, 64, 64, 48, 80), Stage(4, 48, 48, 32, 64), Stage(2, 32, 24, 24, 48)]
+        )
+        self.full_size = FullSize(32, 48)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, evidence: Evidence) -> Output:
+        maps, colour = evidence.maps / evidence.unit, in_blocks(evidence.left)
+        deviation, mean = torch.std_mean(
+            colour[:, ::4, ::2, ::2], (1, 2, 3), correction=0, keepdim=True
+        )
+        colour = colour.sub_(mean).div_(deviation + 15)
+        levels = self._levels(evidence, maps, colour[:, ::4])
+
+        scales = torch.cat([evidence.scales[:, :1].log(), evidence.scales[:, 1:]], 1) / 2
+        cues = [
+            colour,
+            ops.propose(levels[0].maps, _FIRST_SOURCES)[1],
+            levels[0].similarity(levels[0].maps),
+            evidence.weights[..., ::2, ::2],
+            scales[..., None, None].expand(-1, -1, *colour.shape[2:]),
+        ]
+        skips = [self.stem(torch.cat(cues, 1)).relu_()]
+        for block in self.encoder:
+            skips.append(block(skips[-1]))
+
+        hidden, current = skips.pop(), levels[-1].maps[:, :1]
+        doubt = torch.zeros_like(current)
+        decisions: list[Decision] = []
+        for stage, level in zip(self.stages, reversed(levels), strict=True):
+            if decisions:
+                coarser = decisions[-1].disparity.detach(), squash(decisions[-1].spread)
+                current, doubt = (doubled(part, level.maps) for part in coarser)
+            decision, hidden = stage(level, current, doubt, skips.pop(), hidden)
+            decisions.append(decision)
+        last, error = self.full_size(
+            decisions[-1], hidden, maps[:, :2], evidence.weights[:, 1:2], colour
+        )
+        return Output([*decisions, last], error)
+
+    def _levels(self, evidence: Evidence, maps: Tensor, colour: Tensor) -> list[Level]:
+        """At strides 2, 4 and 8."""
+        images, pairs = [evidence.left, evidence.right[:, :3]], []
+        for index, features in enumerate(self.features):
+            if index:
+                # Averaging halves the noise, so the signal may count double.
+                images = [2 * functional.avg_pool2d(i.float(), 2, ceil_mode=True) for i in images]
+            seen = evidence.right[:, 3:, :: 2 << index, :: 2 << index]
+            pairs.append((features(images[0]), features(images[1], seen)))
+
+        (left, right), half_unit = pairs[0], evidence.unit / 2
+        span = torch.stack(evidence.maps[:, 1].flatten(1).aminmax(dim=1), 1) / 2
+        best = ops.best_match(left.detach(), right.detach(), span) / half_unit
+        maps = torch.cat([maps[..., ::2, ::2], best], 1)
+        return [
+            Level(
+                2 * step,
+                (left[..., ::step, ::step], right[:, :, ::step]),
+                own if step > 1 else None,
+                maps[..., ::step, ::step],
+                colour[..., ::step, ::step],
+                evidence.unit,
+            )
+            for step, own in zip((1, 2, 4), pairs, strict=True)
+        ]

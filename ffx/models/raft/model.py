@@ -1,0 +1,93 @@
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ffx import ops
+from ffx.files import PathLike
+from ffx.guided import COLOUR_SCALE, upsample
+from ffx.models.interface import Hints, Match, Pair
+from ffx.models.raft.network import FIRST_TOF_GAIN, Layout, RaftNetwork, TofSamples
+from ffx.models.weights import OnEachDevice, load_state, read_weights
+
+_UNUSED_IN_REALTIME = ("cnet.layer5.", "cnet.outputs32.", "update_block.gru32.")
+_SIDE_STEP, _SHORTEST_SIDE = 32, 64
+
+
+def load_network(path: PathLike) -> RaftNetwork:
+    """From one of the authors' checkpoints, whose tensors tell its layout."""
+    state = read_weights(path, "raft")
+    layout = Layout(realtime="conv2.1.weight" in state, batch_norm="cnet.norm1.weight" in state)
+    unused = _UNUSED_IN_REALTIME if layout.realtime else ()
+    # Each norm3 is stored a second time, as its block's downsample.1.
+    state = {k: v for k, v in state.items() if ".norm3." not in k and not k.startswith(unused)}
+    state.setdefault("tof_gain", torch.tensor(FIRST_TOF_GAIN))
+    return load_state(lambda: RaftNetwork(layout), state, path)
+
+
+class Raft:
+    """Args:
+    weights: a RAFT-Stereo checkpoint, or a network.
+    upsample: match at twice the size, as FloatingFusion does for small images.
+    most_pixels: larger pairs are matched shrunk, and enlarged along the image's edges. A
+        megapixel takes about 1.6 GB.
+    """
+
+    def __init__(
+        self,
+        weights: PathLike | RaftNetwork | None,
+        iters: int = 32,
+        upsample: bool = False,
+        most_pixels: int = 6_300_000,
+    ) -> None:
+        if weights is None:
+            raise ValueError(
+                "raft needs a weights file, and none comes with ffx. Get one from "
+                "github.com/princeton-vl/RAFT-Stereo or "
+                "github.com/fabiotosi92/NeRF-Supervised-Deep-Stereo, and give it as --weights FILE"
+            )
+        if not 1 <= iters <= 1000:
+            raise ValueError(f"iters must be from 1 to 1000, got {iters}")
+        if most_pixels < 1:
+            raise ValueError(f"most_pixels must be positive, got {most_pixels}")
+        network = weights if isinstance(weights, RaftNetwork) else load_network(weights)
+        self._network = OnEachDevice(network)
+        self.iters, self.upsample, self.most_pixels = iters, upsample, most_pixels
+
+    @torch.no_grad()
+    def __call__(self, pair: Pair, hints: Hints | None = None) -> Match:
+        pixels, zoom = pair.left.width * pair.left.height, 2 if self.upsample else 1
+        if zoom > 1 and 4 * pixels > self.most_pixels:
+            raise ValueError(
+                f"upsample is for pairs of at most {self.most_pixels // 4:,} pixels, got {pixels:,}"
+            )
+        factor = math.ceil(math.sqrt(pixels / self.most_pixels))
+        images = torch.cat(
+            [guide.planes(factor)[None] for guide in (pair.left, pair.right)]
+        ).float()
+        if zoom > 1:
+            images = functional.interpolate(images, scale_factor=zoom, mode="bilinear")
+        steps = self._last_steps(images, hints, zoom / factor)
+        steps = functional.avg_pool2d(steps, zoom) / zoom
+
+        # The network gives no confidence. Its errors lie where it still moves, and at edges.
+        disparity, settled = steps[-1], 1 / (1 + 4 * (steps[-1] - steps[0]).abs())
+        colour = pair.left.colour(factor)
+        confidence = ops.guided_median(disparity, settled, colour, 2, 2, COLOUR_SCALE, 1.0)[1]
+        return Match(*upsample(disparity * factor, confidence, pair.left, factor, 1, factor))
+
+    def _last_steps(self, images: Tensor, hints: Hints | None, scale: float) -> Tensor:
+        """The last two iterations' disparities, with the images padded as the authors do."""
+        network, (height, width) = self._network.on(images.device), images.shape[2:]
+        rows, columns = (max(-side % _SIDE_STEP, _SHORTEST_SIDE - side) for side in (height, width))
+        top, first = rows // 2, columns // 2
+        left, right = functional.pad(images, (first, columns - first, top, rows - top), "replicate")
+        tof = None
+        if hints:
+            xy = (hints.xy + 0.5) * scale - 0.5 + hints.xy.new_tensor([first, top])
+            # A sensor finer than the volume would otherwise count many times over.
+            weight = hints.confidence * min(hints.pitch * scale / network.factor, 1) ** 2
+            tof = TofSamples(xy[None], scale * hints.disparity[None], weight[None])
+        steps = torch.cat(list(network(left[None], right[None], self.iters, tof, last=2)))
+        return steps[:, 0, top : top + height, first : first + width]

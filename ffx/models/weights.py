@@ -1,0 +1,104 @@
+"""Weights files: ffx's own, and the checkpoints that a network's authors publish."""
+
+import copy
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from ffx.files import PathLike, check_file, replacing
+
+FORMAT_VERSION = "1"
+
+State = dict[str, Tensor]
+Network = TypeVar("Network", bound=nn.Module)
+
+
+def write_weights(path: PathLike, model: str, state: State, **notes: str) -> None:
+    """As safetensors, with the model's name, the format's version and any notes as metadata."""
+    _check_finite(state, path)
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in state.items()}
+    data = safetensors.torch.save(tensors, {"model": model, "version": FORMAT_VERSION, **notes})
+    with replacing(Path(path)) as file:
+        file.write(data)
+
+
+def read_safetensors(path: PathLike, model: str) -> tuple[State, dict[str, str]]:
+    """The tensors and the metadata."""
+    try:
+        with safetensors.safe_open(check_file(path), "pt") as file:
+            notes = file.metadata() or {}
+            state = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{path}: truncated, damaged or not safetensors ({error})") from None
+    if notes.get("model", model) != model:
+        raise ValueError(f"{path}: these are weights for {notes['model']!r}, not for {model!r}")
+    if "model" in notes and notes.get("version") != FORMAT_VERSION:
+        raise ValueError(
+            f"{path}: this ffx reads weights of version {FORMAT_VERSION}, "
+            f"got {notes.get('version')!r}"
+        )
+    return state, notes
+
+
+def read_weights(path: PathLike, model: str) -> State:
+    """From .safetensors, or from a PyTorch checkpoint, of which nothing is ever executed."""
+    if check_file(path).suffix.lower() == ".safetensors":
+        return read_safetensors(path, model)[0]
+    try:
+        state: Any = torch.load(path, "cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise ValueError(
+            f"{path}: not a checkpoint of plain tensors, so it was not loaded"
+        ) from None
+    except Exception as error:  # a damaged archive raises errors of many kinds
+        raise ValueError(f"{path}: truncated, damaged or not a checkpoint ({error})") from None
+    for key in ("state_dict", "model"):
+        if isinstance(state, dict) and isinstance(state.get(key), dict):
+            state = state[key]
+    if not isinstance(state, dict) or not all(isinstance(v, Tensor) for v in state.values()):
+        raise ValueError(f"{path}: expected a dictionary of tensors")
+    return {str(name).removeprefix("module."): tensor for name, tensor in state.items()}
+
+
+def load_state(build: Callable[[], Network], state: State, path: PathLike) -> Network:
+    """Builds a network and gives it all of its tensors, leaving torch's random state as it was."""
+    with torch.random.fork_rng([]):
+        network = build()
+    wanted = network.state_dict()
+    for name in (*wanted, *state):
+        if name not in wanted or name not in state:
+            fault = "lacks" if name in wanted else "has the unknown tensor"
+            raise ValueError(f"{path}: not weights for this model; the file {fault} {name!r}")
+        if wanted[name].shape != state[name].shape:
+            raise ValueError(
+                f"{path}: {name!r} has shape {tuple(state[name].shape)}, "
+                f"and the model needs {tuple(wanted[name].shape)}"
+            )
+    _check_finite(state, path)
+    network.load_state_dict(state)
+    return network.eval()
+
+
+class OnEachDevice(Generic[Network]):
+    """A network, with a copy on each other device that it is asked for on."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._copies = {next(network.parameters()).device: network}
+
+    def on(self, device: torch.device) -> Network:
+        if device not in self._copies:
+            self._copies[device] = copy.deepcopy(self._network).to(device)
+        return self._copies[device]
+
+
+def _check_finite(state: State, path: PathLike) -> None:
+    for name, tensor in state.items():
+        if not tensor.isfinite().all():
+            raise ValueError(f"{path}: {name!r} has NaN or infinite values")

@@ -1,0 +1,104 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from ffx import Fuser, match_stereo, sim
+from ffx.models import Lite, Sgm, load_model
+from ffx.models.lite.evidence import Evidence
+from ffx.models.lite.guards import contradicts_tof
+from ffx.models.lite.layers import Mix
+from ffx.models.lite.model import SHIPPED_WEIGHTS
+from ffx.models.weights import read_weights, write_weights
+
+
+@pytest.fixture(scope="module")
+def cluttered():
+    rig = sim.make_rig((400, 300), 400, (0.12, 0, 0))
+    rig = replace(rig, main=replace(rig.main, floating=False))
+    scenes = (sim.clutter(rig.main, 1.2, 3.5, np.random.default_rng(seed)) for seed in range(3))
+    return [sim.capture(scene, rig, oversampling=2) for scene in scenes]
+
+
+def test_it_is_the_default_and_its_weights_are_small():
+    assert isinstance(load_model(), Lite)
+    assert SHIPPED_WEIGHTS.stat().st_size < 8e6
+
+
+@pytest.mark.parametrize("with_tof", [True, False])
+def test_it_beats_sgm_and_knows_where_it_is_wrong(cluttered, real_device, with_tof):
+    def errors(truth, model):
+        main, wide, tof = truth.snapshot.main, truth.snapshot.wide, truth.snapshot.tof
+        result = Fuser(truth.rig, real_device, model)(main, wide, tof if with_tof else None)
+        error = (result.depth.cpu() - truth.depth).abs().clamp_max(1).flatten()
+        return error[result.confidence.cpu().flatten().argsort()]
+
+    learned, classical = (torch.stack([errors(t, m) for t in cluttered]) for m in ("lite", "sgm"))
+    assert learned.mean() < 0.8 * classical.mean()
+    assert learned[:, learned.shape[1] // 10 :].mean() < (0.6 if with_tof else 0.8) * learned.mean()
+
+
+def test_a_shrunk_match_has_sharp_edges_on_the_photos(cluttered):
+    rig = sim.make_rig((801, 601), 750, (0.1, 0, 0), tof_scale=0.1)
+    truth = sim.capture(sim.room(grain=0.008), rig)
+    snapshot = truth.snapshot
+    depth = Fuser(rig, model=Lite(most_pixels=80_000))(
+        snapshot.main, snapshot.wide, snapshot.tof
+    ).depth
+    planes = truth.depth[None]
+    at_edge = functional.max_pool2d(planes, 7, 1, 3) + functional.max_pool2d(-planes, 7, 1, 3) > 0.3
+    assert ((depth - truth.depth).abs() > 0.1)[at_edge[0]].float().mean() < 0.12
+
+
+def test_only_sure_tof_refutes_a_disparity():
+    maps, weights = torch.full((1, 3, 64, 256), 20.0), torch.ones(1, 3, 64, 256)
+    maps[:, 2, :, 100:108], weights[:, 2, :, 192:] = 35, 0
+    evidence = Evidence(None, None, maps, weights, torch.tensor([[1.0, 0, 0]]))
+    for disparity, expected in ((22, [0, 0, 0]), (35, [1, 0, 0]), (10, [1, 1, 0])):
+        refuted = contradicts_tof(torch.full((1, 1, 64, 256), disparity), evidence)
+        assert refuted[0, 0, 32, [40, 96, 230]].tolist() == expected
+
+
+def test_neither_autocast_nor_loading_changes_anything(room):
+    image = room.snapshot.main[:80, :120]
+    expected = match_stereo(image, image.roll(-5, 1)).disparity
+    state = torch.get_rng_state()
+    with torch.autocast("cpu"):
+        assert match_stereo(image, image.roll(-5, 1), model=Lite()).disparity.equal(expected)
+    assert torch.get_rng_state().equal(state)
+
+
+@pytest.mark.parametrize("planar", [True, False])
+def test_mixing_has_the_gradients_of_a_convolution(planar):
+    torch.manual_seed(0)
+    layer = Mix(5, 4, planar)
+    parts = torch.randn(2, 3, 4, 6), torch.randn(2, 4, 6, 2).permute(0, 3, 1, 2)
+    inputs = [part.requires_grad_() for part in parts] + list(layer.parameters())
+    plain = functional.conv2d(torch.cat(parts, 1), layer.weight[..., None, None], layer.bias)
+    actual, expected = (
+        torch.autograd.grad(out.square().sum(), inputs) for out in (layer(*parts), plain)
+    )
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_bad_weights_are_named(tmp_path):
+    state, path = read_weights(SHIPPED_WEIGHTS, "lite"), tmp_path / "w.safetensors"
+    for model, tensors, notes, message in (
+        ("raft", state, {}, "weights for 'raft'"),
+        ("lite", state, {"version": "2"}, "weights of version 1, got '2'"),
+        ("lite", state | {"stem.bias": torch.ones(1)}, {}, r"'stem.bias' has shape \(1,\)"),
+        ("lite", state | {"extra": torch.ones(1)}, {}, "unknown tensor 'extra'"),
+        ("lite", {}, {}, "the file lacks"),
+    ):
+        write_weights(path, model, tensors, **notes)
+        with pytest.raises(ValueError, match=message):
+            Lite(path)
+    path.write_bytes(SHIPPED_WEIGHTS.read_bytes()[:-100])
+    with pytest.raises(ValueError, match=r"w\.safetensors: truncated"):
+        Lite(path)
+    with pytest.raises(ValueError, match="takes no weights"):
+        load_model(Sgm(), path)
+    with pytest.raises(ValueError, match="'raft' only"):
+        load_model("lite", iters=3)
