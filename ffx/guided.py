@@ -37,6 +37,10 @@ class Guide:
     def shape(self, factor: int) -> tuple[int, int]:
         return -(-self.height // factor), -(-self.width // factor)
 
+    def factor_within(self, most_pixels: int) -> int:
+        """The least factor that shrinks the image to about this many pixels."""
+        return math.ceil(math.sqrt(self.width * self.height / most_pixels))
+
     def _level(self, factor: int) -> tuple[Tensor, Tensor]:
         if factor not in self._levels:
             divisors = [f for f in range(2, factor) if factor % f == 0]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ffx.ops.registry import Buffer, Buffers, define_gradient, native_op, shape_of
+from ffx.ops.registry import Buffer, Buffers, define_gradient, native_op, planes_like, shape_of
 from ffx.reference import correlation as reference
 
 
@@ -122,8 +122,8 @@ def splat_points_backward(points: Tensor, weights: Tensor, **_: Any) -> Buffers:
 
 @native_op(reference.sample_correlation)
 def sample_correlation(columns: Tensor, radius: int, **_: Any) -> Buffers:
-    batch, count, height, width = shape_of("columns", columns, 4)
-    return {"samples": Buffer((batch, count * (2 * max(radius, 0) + 1), height, width))}
+    count = shape_of("columns", columns, 4)[1] * (2 * max(radius, 0) + 1)
+    return {"samples": planes_like("columns", columns, count)}
 
 
 @native_op(reference.sample_correlation_backward)
@@ -154,8 +154,7 @@ def _slope(sample: Callable[[Tensor], Tensor], columns: Tensor) -> Tensor:
 
 @native_op(reference.softmax_blend)
 def softmax_blend(logits: Tensor, **_: Any) -> Buffers:
-    batch, channels, height, width = shape_of("logits", logits, 4)
-    return {"blended": Buffer((batch, channels // 9, height, width))}
+    return {"blended": planes_like("logits", logits, shape_of("logits", logits, 4)[1] // 9)}
 
 
 @native_op(reference.softmax_blend_backward)

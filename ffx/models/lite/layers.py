@@ -22,7 +22,7 @@ class Mix(nn.Linear):
 
 
 class _Mixing(torch.autograd.Function):
-    """Gives each gradient its input's layout. Autograd's own choice costs a fifth of a step."""
+    """Gives each gradient its input's layout. Autograd's own choice makes slow copies."""
 
     @staticmethod
     def forward(ctx: Any, planar: bool, weight: Tensor, bias: Tensor, *parts: Tensor) -> Tensor:

@@ -1,4 +1,3 @@
-import math
 from pathlib import Path
 
 import torch
@@ -34,8 +33,7 @@ class Lite:
 
     def estimate(self, pair: Pair, hints: Hints | None) -> Estimate:
         """The classical result that the network starts from."""
-        factor = math.ceil(math.sqrt(pair.left.width * pair.left.height / self.most_pixels))
-        return Sgm(paths=4).estimate(pair, hints, factor)
+        return Sgm(paths=4).estimate(pair, hints, pair.left.factor_within(self.most_pixels))
 
     @torch.no_grad()
     def __call__(self, pair: Pair, hints: Hints | None = None) -> Match:

@@ -1,5 +1,3 @@
-import math
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -62,7 +60,7 @@ class Raft:
             raise ValueError(
                 f"upsample is for pairs of at most {self.most_pixels // 4:,} pixels, got {pixels:,}"
             )
-        factor = math.ceil(math.sqrt(pixels / self.most_pixels))
+        factor = pair.left.factor_within(self.most_pixels)
         images = torch.cat(
             [guide.planes(factor)[None] for guide in (pair.left, pair.right)]
         ).float()
