@@ -10,6 +10,7 @@ void bind_candidates(py::module_&);
 void bind_correlation(py::module_&);
 void bind_image(py::module_&);
 void bind_lens(py::module_&);
+void bind_nerf(py::module_&);
 void bind_patches(py::module_&);
 void bind_planted_faults(py::module_&);
 void bind_scene(py::module_&);
@@ -71,6 +72,7 @@ PYBIND11_MODULE(_native, module) {
   bind_correlation(module);
   bind_image(module);
   bind_lens(module);
+  bind_nerf(module);
   bind_patches(module);
   bind_scene(module);
   bind_sgm(module);

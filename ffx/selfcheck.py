@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch.nn import functional
 from ffx.geometry import Camera, TofSensor
 from ffx.geometry.camera import rigid_transform
 from ffx.ops.registry import REFERENCES
+from ffx.reference.rays import CONE, DIRECTION, START, UNIT
 from ffx.sim import Atlas, TofExposure, clutter, raw_samples
 
 _PRECISIONS = torch.float32, torch.float16, torch.bfloat16
@@ -37,11 +39,8 @@ class Case:
 
     def disagreement(self, device: torch.device | str) -> float:
         """The largest share of an output's values that are out of tolerance."""
-        results = (
-            getattr(torch.ops.ffx, self.op)(*self.on(device)),
-            REFERENCES[self.op](*self.arguments),
-        )
-        actual, expected = (r if isinstance(r, tuple) else (r,) for r in results)
+        actual = results_of(self.op, *self.on(device))
+        expected = results_of(self.op, *self.arguments, reference=True)
         return max(self._share(a.cpu(), e) for a, e in zip(actual, expected, strict=True))
 
     def _share(self, actual: Tensor, expected: Tensor) -> float:
@@ -52,12 +51,24 @@ class Case:
         return 1 - float(close.double().mean())
 
 
+def results_of(op: str, *arguments: Any, reference: bool = False) -> tuple[Tensor, ...]:
+    """An op's outputs. One that works in place gets copies of its tensors, which are returned."""
+    operator = getattr(torch.ops.ffx, op).default
+    function = REFERENCES[op] if reference else operator
+    if operator._schema.is_mutable:
+        copies = [a.clone() if isinstance(a, Tensor) else a for a in arguments]
+        function(*copies)
+        return tuple(a for a in copies if isinstance(a, Tensor))
+    result = function(*arguments)
+    return result if isinstance(result, tuple) else (result,)
+
+
 def cases(height: int = 45, width: int = 83, seed: int = 0) -> Iterator[Case]:
     """Calls that take every op through each of its variants."""
     inputs = _Inputs(height, width, seed)
     classical = _image_cases, _lens_cases, _patch_cases, _sgm_cases, _tof_cases
     learned = _volume_cases, _sampling_cases, _blend_cases, _candidate_cases, _scene_cases
-    for family in (*classical, *learned):
+    for family in (*classical, *learned, _field_cases, _ray_cases):
         yield from family(inputs)
 
 
@@ -235,3 +246,50 @@ def _scene_cases(make: _Inputs) -> Iterator[Case]:
         camera = Camera((width, height), np.array(intrinsics), np.array([0.05, 0, 0, 0]), model)
         scene = clutter(camera, 1, 3, np.random.default_rng(seed), atlas)
         yield Case("cast_rays", scene.ray_arguments(camera), 5e-3, 0.005)
+
+
+#: Tensor cores round their inputs to ten bits.
+_MLP_TOLERANCE = 0.02
+
+
+def _field_cases(make: _Inputs) -> Iterator[Case]:
+    count = min(math.prod(make.shape), 2500)
+    points = make.holed(1.1 * make.uniform(4, count) - 0.05)
+    points[3] *= 0.05
+    for resolutions, entries in (([1], 16), ([4, 9, 33, 100, 517], 2048)):
+        table, grad = make.normal(len(resolutions), entries, 4), make.normal(count, 4)
+        grad = grad.repeat(1, len(resolutions))
+        yield Case("hash_encode", (points, table, resolutions), 1e-3)
+        yield Case("hash_encode_backward", (points, resolutions, entries, grad), 1e-3)
+        yield Case("hash_encode_slopes", (points, table, resolutions, grad), 0.02, 0.002)
+    squares = make.holed(make.uniform(3, 4096), 0, 0.3)
+    grad = make.holed(make.normal(3, 4096, 4) * (make.uniform(3, 4096, 1) < 0.2))
+    yield Case("step_table", (make.normal(3, 4096, 4), squares, grad, 0.1, 0.9, 0.5), 1e-5)
+    for widths in ([16, 16], [64, 48, 64, 64, 32], [32, 64, 16]):
+        weights = make.normal(sum(a * b for a, b in pairwise(widths))) / 6
+        arguments = make.normal(min(count, 700), widths[0]), weights, widths
+        yield Case("fused_mlp", arguments, _MLP_TOLERANCE)
+        grad = make.normal(min(count, 700), widths[-1]) / 8
+        yield Case("fused_mlp_backward", (*arguments, grad), _MLP_TOLERANCE, 0.02)
+
+
+def _ray_cases(make: _Inputs) -> Iterator[Case]:
+    height, width = make.shape
+    count = 2 * height * (height > 100) + min(width, 21)
+    rays = make.normal(count, 12)
+    rays[:, DIRECTION] = functional.normalize(rays[:, DIRECTION])
+    rays[:, START], rays[:, CONE], rays[:, UNIT] = -1 - make.uniform(count), 0.2, 1.5
+    occupied = (make.uniform(32, 32, 4) * 256).byte().view(torch.int32)
+    field = 3 * make.normal(4, 512, 4), [2, 5, 11, 23], make.normal(1024) / 4, [16, 32, 16]
+    tracing = rays, occupied, *field, 0.05, -1.0
+    yield Case("render_rays", tracing, _MLP_TOLERANCE, 0.03)
+    yield Case("march_rays", (*tracing, 9), 1e-5, 0.03)
+
+    counts = (30 * make.uniform(count)).int() + (torch.arange(count) == 0)
+    ends, total = counts.cumsum(0).int(), int(counts.sum())
+    marched = (3 * make.uniform(count, 30) - 2.1).sort().values
+    yield Case("place_samples", (rays, marched, ends, total), 1e-5)
+    positions = REFERENCES["place_samples"](rays, marched, ends, total)[1]
+    arguments = 2 * make.normal(total, 16), positions, rays, ends, 0.05
+    yield Case("composite", arguments, 1e-4)
+    yield Case("composite_backward", (*arguments, make.normal(count, 8)), 1e-4)

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 
 import pytest
 import torch
@@ -11,14 +11,19 @@ import torch
 from ffx import ops
 from ffx.ops.backends import launch_on, native
 from ffx.ops.registry import REFERENCES
-from ffx.selfcheck import Case, cases
+from ffx.selfcheck import Case, cases, results_of
 
 # Narrower than a vector, one past a vector, and wider than a CUDA block's stretch.
 SIZES = [(1, 1), (2, 3), (5, 17), (3, 131)]
 # The usual size is large enough for patches and for the interior fast paths.
 USUAL = (23, 83)
 # These add in no fixed order.
-ATOMIC_ON_CUDA = {"look_up_backward", "sample_correlation_backward", "splat_points"}
+ATOMIC_ON_CUDA = {
+    "hash_encode_backward",
+    "look_up_backward",
+    "sample_correlation_backward",
+    "splat_points",
+}
 
 
 @cache
@@ -31,16 +36,12 @@ def cases_of(op, size):
 
 
 def operator(op):
-    return getattr(torch.ops.ffx, op)
+    return partial(results_of, op)
 
 
 def assert_same(actual, expected, op, device):
     slack = 1e-4 if device.type == "cuda" and op in ATOMIC_ON_CUDA else 0
     torch.testing.assert_close(actual, expected, rtol=slack, atol=slack, equal_nan=True)
-
-
-def as_tuple(result):
-    return result if isinstance(result, tuple) else (result,)
 
 
 def test_every_op_has_cases():
@@ -108,8 +109,8 @@ def test_survives_nan_infinity_and_huge_values(kernel_device, op):
 
     for case in cases_of(op, (5, 17) if op == "sgm" else USUAL):
         spoilt = Case(op, tuple(map(spoil, case.arguments)))
-        expected = as_tuple(operator(op)(*case.on("meta")))
-        actual = as_tuple(operator(op)(*spoilt.on(kernel_device)))
+        expected = operator(op)(*case.on("meta"))
+        actual = operator(op)(*spoilt.on(kernel_device))
         assert [(t.shape, t.dtype) for t in actual] == [(t.shape, t.dtype) for t in expected]
 
 

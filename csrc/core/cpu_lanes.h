@@ -46,6 +46,7 @@ constexpr int kLanes = kVectorBytes / 4;
 
 using Float = float __attribute__((vector_size(kVectorBytes)));
 using Int = int32_t __attribute__((vector_size(kVectorBytes)));
+using Unsigned = uint32_t __attribute__((vector_size(kVectorBytes)));
 using Bytes = uint8_t __attribute__((vector_size(kVectorBytes)));
 using Register = long long __attribute__((vector_size(kVectorBytes)));  // as intrinsics take it
 using Mask = Int;
@@ -97,15 +98,19 @@ FFX_INLINE Float sqrt(Float x) { return vsqrtq_f32(x); }
 FFX_INLINE Float floor(Float x) { return vrndmq_f32(x); }
 #endif
 
-FFX_INLINE bool any(Mask mask) {
+// Bit i says whether the mask holds in lane i of the team.
+FFX_INLINE uint32_t team_bits(Mask mask) {
 #if defined(FFX_BACKEND_AVX512)
   return _mm512_movepi32_mask(Register(mask));
 #elif defined(FFX_X86)
   return FFX_X86(movemask_ps)(Float(mask));
 #else
-  return vminvq_s32(mask);
+  return vaddvq_s32(mask & Int{1, 2, 4, 8});
 #endif
 }
+
+FFX_INLINE bool any(Mask mask) { return team_bits(mask) != 0; }
+FFX_INLINE int lowest_bit(uint32_t bits) { return __builtin_ctz(bits); }
 
 FFX_INLINE Bytes absolute_difference(Bytes a, Bytes b) { return (a > b ? a : b) - (a < b ? a : b); }
 

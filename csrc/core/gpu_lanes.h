@@ -23,6 +23,7 @@ constexpr unsigned kWholeWarp = 0xffffffff;
 
 using Float = float;
 using Int = int32_t;
+using Unsigned = uint32_t;
 using Mask = bool;
 
 template <class T>
@@ -35,6 +36,8 @@ FFX_INLINE Float abs(Float x) { return fabsf(x); }
 FFX_INLINE Float sqrt(Float x) { return sqrtf(x); }
 FFX_INLINE Float floor(Float x) { return floorf(x); }
 FFX_INLINE bool any(Mask mask) { return mask; }
+FFX_INLINE uint32_t team_bits(Mask mask) { return __ballot_sync(kWholeWarp, mask); }
+FFX_INLINE int lowest_bit(uint32_t bits) { return __ffs(bits) - 1; }
 FFX_INLINE Int byte_distance(Int a, Int b) { return __vsadu4(a, b); }
 
 template <class T>

@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(kBlockThreads) entry(const __grid_constant__ K
 
 template <class T>
 FFX_INLINE T* shared_memory() {
-  extern __shared__ uint4 block_memory[];
+  extern __shared__ __align__(32) uint4 block_memory[];
   return reinterpret_cast<T*>(block_memory);
 }
 

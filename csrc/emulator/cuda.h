@@ -28,6 +28,12 @@ T __shfl_xor_sync(unsigned mask, T value, int step) {
   return __shfl_sync(mask, value, threadIdx.x ^ step);
 }
 
+inline unsigned __ballot_sync(unsigned mask, bool holds) {
+  unsigned bits = unsigned{holds} << threadIdx.x % 32;
+  for (int step = 16; step > 0; step /= 2) bits |= __shfl_xor_sync(mask, bits, step);
+  return bits;
+}
+
 template <class T>
 T atomicAdd(T* address, T value) {
   const T old = *address;
@@ -42,6 +48,7 @@ T atomicMin(T* address, T value) {
   return old;
 }
 
+inline int __ffs(unsigned bits) { return __builtin_ffs(static_cast<int>(bits)); }
 inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
 
 inline unsigned __vsadu4(unsigned a, unsigned b) {

@@ -11,8 +11,8 @@ from ffx.inputs import Array, as_tensor, check_size
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".ppm", ".pgm")
 
 
-def read_image(path: PathLike, size: tuple[int, int] | None = None) -> Tensor:
-    """Grey (H, W) or RGB (H, W, 3), in the file's own bit depth.
+def read_image(path: PathLike, size: tuple[int, int] | None = None, alpha: bool = False) -> Tensor:
+    """Grey (H, W) or RGB (H, W, 3), in the file's own bit depth; with `alpha`, RGBA if it is.
 
     Pixels come as stored, which is the grid that a calibration describes. EXIF rotation is applied
     only if that is what gives the (width, height) in `size`.
@@ -20,7 +20,9 @@ def read_image(path: PathLike, size: tuple[int, int] | None = None) -> Tensor:
     data = np.frombuffer(read_bytes(path), np.uint8)
     flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
     try:
-        pixels = cv2.imdecode(data, flags | cv2.IMREAD_IGNORE_ORIENTATION)
+        pixels = cv2.imdecode(
+            data, cv2.IMREAD_UNCHANGED if alpha else flags | cv2.IMREAD_IGNORE_ORIENTATION
+        )
         if size and pixels is not None and pixels.shape[:2] == size and size[0] != size[1]:
             pixels = cv2.imdecode(data, flags)
     except cv2.error as error:
@@ -28,14 +30,20 @@ def read_image(path: PathLike, size: tuple[int, int] | None = None) -> Tensor:
     if pixels is None:
         raise ValueError(f"{path}: truncated, damaged or not an image")
     check_size(str(path), pixels.shape[1], pixels.shape[0])
-    return torch.from_numpy(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if pixels.ndim == 3 else pixels)
+    if pixels.ndim == 3:
+        cv2.cvtColor(
+            pixels, cv2.COLOR_BGRA2RGBA if pixels.shape[2] == 4 else cv2.COLOR_BGR2RGB, pixels
+        )
+    return torch.from_numpy(pixels)
 
 
 def write_image(path: PathLike, image: Array) -> None:
-    """Writes grey or RGB pixels in the format that the suffix names."""
+    """Writes grey, RGB or RGBA pixels in the format that the suffix names."""
     path, pixels = Path(path), as_tensor("image", image, "cpu").contiguous().numpy()
     if pixels.ndim == 3 and pixels.shape[2] > 1:
-        pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
+        pixels = cv2.cvtColor(
+            pixels, cv2.COLOR_RGBA2BGRA if pixels.shape[2] == 4 else cv2.COLOR_RGB2BGR
+        )
     if not cv2.haveImageWriter(path.suffix):
         raise ValueError(f"{path}: no image format has the suffix {path.suffix!r}")
     written, data = cv2.imencode(path.suffix, pixels)

@@ -12,6 +12,15 @@ from ffx.ops.correlation import (
 )
 from ffx.ops.image import drop_unsupported, enlarge, guided_median, shrink
 from ffx.ops.lens import rectify, unrectify
+from ffx.ops.nerf import (
+    composite,
+    fused_mlp,
+    hash_encode,
+    march_rays,
+    place_samples,
+    render_rays,
+    step_table,
+)
 from ffx.ops.patches import score_shifts, track_patches
 from ffx.ops.pyramid import CorrelationPyramid
 from ffx.ops.scene import cast_rays
@@ -27,24 +36,31 @@ __all__ = [
     "cast_rays",
     "census",
     "choose",
+    "composite",
     "convex_upsample",
     "correlate_at",
     "correlate_rows",
     "drop_unsupported",
     "enlarge",
     "fill_background",
+    "fused_mlp",
     "guided_median",
+    "hash_encode",
     "hint_costs",
     "look_up",
+    "march_rays",
     "occlusion",
+    "place_samples",
     "pool_volume",
     "propose",
     "rectify",
+    "render_rays",
     "resolve_device",
     "score_shifts",
     "sgm",
     "shrink",
     "splat_points",
+    "step_table",
     "tof_confidence",
     "tof_demodulate",
     "tof_unwrap",

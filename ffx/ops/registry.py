@@ -33,17 +33,27 @@ class Buffer(NamedTuple):
     def allocate(self, like: Tensor) -> Tensor:
         return like.new_empty(self.shape, dtype=self.dtype)
 
+    def allocate_for_kernel(self, like: Tensor) -> Tensor:
+        """Large ones go on huge pages, which are quicker to touch and to reach at random."""
+        tensor = self.allocate(like)
+        if tensor.is_cpu and tensor.nbytes > 2 * _HUGE_PAGE_BYTES:
+            native.prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
+        return tensor
+
 
 Buffers = dict[str, Buffer]
 
 
 def native_op(
-    reference: Callable[P, R], scratch: Callable[[Any, dict[str, Any]], Buffers] | None = None
+    reference: Callable[P, R],
+    scratch: Callable[[Any, dict[str, Any]], Buffers] | None = None,
+    changes: tuple[str, ...] = (),
 ) -> Callable[[Callable[..., Buffers]], Callable[P, R]]:
     """Defines the op with `reference`'s name, signature and documentation.
 
     The decorated function lists the outputs, in order, given the op's arguments by name. The
     kernel of the same name gets arguments, outputs and `scratch(launch, arguments)` by name.
+    An op that `changes` some of its arguments in place has no outputs.
     """
     name = reference.__name__
     signature = inspect.signature(reference)
@@ -54,7 +64,7 @@ def native_op(
             return dict(zip(signature.parameters, values, strict=True))
 
         def result(tensors: list[Tensor]) -> Any:
-            return tuple(tensors) if len(tensors) > 1 else tensors[0]
+            return tensors[0] if len(tensors) == 1 else tuple(tensors) or None
 
         def fake(*values: Any) -> Any:
             return result([b.allocate(values[0]) for b in outputs(**by_name(values)).values()])
@@ -65,14 +75,16 @@ def native_op(
             if backend == REFERENCE:
                 return reference(*values)  # type: ignore[call-arg]
             launch = launch_on(device, backend)
-            arguments = by_name(tuple(map(_plain, values)))
-            results = {key: _allocate(b, values[0]) for key, b in outputs(**arguments).items()}
+            arguments = {k: v if k in changes else _plain(v) for k, v in by_name(values).items()}
+            results = {
+                key: b.allocate_for_kernel(values[0]) for key, b in outputs(**arguments).items()
+            }
             needs = scratch(launch, arguments) if scratch else {}
             borrowed = {key: _borrow(key, buffer, values[0]) for key, buffer in needs.items()}
             kernel(launch, **arguments, **results, **borrowed)
             return result(list(results.values()))
 
-        _library.define(torch.library.infer_schema(reference, mutates_args=(), op_name=name))
+        _library.define(torch.library.infer_schema(reference, mutates_args=changes, op_name=name))
         _library.impl(name, run, "CompositeExplicitAutograd")
         torch.library.register_fake(f"ffx::{name}", fake, lib=_library)
         REFERENCES[name] = reference
@@ -121,19 +133,12 @@ def _plain(value: Any) -> Any:
     return value.contiguous() if isinstance(value, Tensor) else value
 
 
-def _allocate(buffer: Buffer, like: Tensor) -> Tensor:
-    tensor = buffer.allocate(like)
-    if tensor.is_cpu and tensor.nbytes > 2 * _HUGE_PAGE_BYTES:
-        native.prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
-    return tensor
-
-
 def _borrow(key: str, buffer: Buffer, like: Tensor) -> Tensor:
     """Scratch. torch caches GPU memory but not the CPU's, where fresh pages are slow to touch."""
     size = math.prod(buffer.shape) * buffer.dtype.itemsize
     if not like.is_cpu or size > _MOST_KEPT_BYTES:
-        return _allocate(buffer, like)
+        return buffer.allocate_for_kernel(like)
     kept = vars(_kept)
     if key not in kept or len(kept[key]) < size:
-        kept[key] = _allocate(Buffer((size,), torch.uint8), like)
+        kept[key] = Buffer((size,), torch.uint8).allocate_for_kernel(like)
     return kept[key][:size].view(buffer.dtype).view(buffer.shape)
