@@ -33,7 +33,17 @@ __all__ = [
 ]
 
 _LAYERS = ("geometry", "io", "tof", "rectification", "calibration", "stereo", "fusion")
-_SUBMODULES = (*_LAYERS, "models", "ops", "reference", "sim", "training")
+_SUBMODULES = (
+    *_LAYERS,
+    "labels",
+    "models",
+    "nerf",
+    "ops",
+    "photos",
+    "reference",
+    "sim",
+    "training",
+)
 
 
 def __getattr__(name: str) -> Any:

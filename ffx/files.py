@@ -1,5 +1,6 @@
 """What every reader and writer shares."""
 
+import json
 import os
 import uuid
 from collections.abc import Iterator
@@ -35,6 +36,39 @@ def check_file(path: PathLike, limit: int = LARGEST_FILE) -> Path:
 
 def read_bytes(path: PathLike, limit: int = LARGEST_FILE) -> bytes:
     return check_file(path, limit).read_bytes()
+
+
+def read_json(path: PathLike, limit: int = 2**27) -> Any:
+    data = read_bytes(path, limit)
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path}: not valid JSON: {error}") from None
+
+
+def read_text(path: PathLike, limit: int = LARGEST_FILE) -> str:
+    data = read_bytes(path, limit)
+    with naming(path):
+        return data.decode("utf-8-sig")
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with replacing(Path(path)) as file:
+        file.write(text.encode(errors="surrogateescape"))
+
+
+def write_json(path: PathLike, value: Any) -> None:
+    write_text(path, json_text(value) + "\n")
+
+
+def json_text(value: Any) -> str:
+    """Strict JSON, in which NaN and infinity are null."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=1)
+
+
+def check_version(entry: Any, what: str, version: int) -> None:
+    if isinstance(entry, dict) and entry.get("version", version) != version:
+        raise ValueError(f"this ffx reads {what} of version {version}, got {entry['version']!r}")
 
 
 @contextmanager

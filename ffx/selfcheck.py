@@ -262,9 +262,12 @@ def _field_cases(make: _Inputs) -> Iterator[Case]:
         yield Case("hash_encode", (points, table, resolutions), 1e-3)
         yield Case("hash_encode_backward", (points, resolutions, entries, grad), 1e-3)
         yield Case("hash_encode_slopes", (points, table, resolutions, grad), 0.02, 0.002)
-    squares = make.holed(make.uniform(3, 4096), 0, 0.3)
-    grad = make.holed(make.normal(3, 4096, 4) * (make.uniform(3, 4096, 1) < 0.2))
-    yield Case("step_table", (make.normal(3, 4096, 4), squares, grad, 0.1, 0.9, 0.5), 1e-5)
+        squares, grad = (
+            make.holed(make.uniform(*table.shape[:2]), 0, 0.3),
+            make.holed(grad, share=1e-4),
+        )
+        stepping = table, squares, points, resolutions, grad, 0.1, 0.9, 0.5
+        yield Case("step_table", stepping, 1e-3, 0.001)
     for widths in ([16, 16], [64, 48, 64, 64, 32], [32, 64, 16]):
         weights = make.normal(sum(a * b for a, b in pairwise(widths))) / 6
         arguments = make.normal(min(count, 700), widths[0]), weights, widths

@@ -57,6 +57,12 @@ View<const float, 2> points_of(const Arguments& a) {
   return a.tensor<const float>("points", {4, kAnySize});
 }
 
+HashEncodeBackward scattering_of(const Arguments& a, const int (&table)[3], View<float, 3> into) {
+  const auto points = points_of(a);
+  return {grid_of(a, table), points, wide<const float>(a, "grad", {points.size[1], 4 * table[0]}),
+          into};
+}
+
 View<const float, 2> rays_of(const Arguments& a) {
   return a.tensor<const float>("rays", {kAnySize, kRayFloats});
 }
@@ -98,11 +104,8 @@ void bind_hash_grid(py::module_& module) {
                       wide<float>(a, "features", {points.size[1], 4 * table.size[0]})};
   });
   def_kernel(module, "hash_encode_backward", [](const Arguments& a) {
-    const auto points = points_of(a);
     const auto table = table_of<float>(a, "table_grad");
-    return HashEncodeBackward{grid_of(a, table.size), points,
-                              wide<const float>(a, "grad", {points.size[1], 4 * table.size[0]}),
-                              table};
+    return scattering_of(a, table.size, table);
   });
   def_kernel(module, "hash_encode_slopes", [](const Arguments& a) {
     const auto points = points_of(a);
@@ -113,13 +116,13 @@ void bind_hash_grid(py::module_& module) {
   });
   def_kernel(module, "step_table", [](const Arguments& a) {
     const auto table = table_of<float>(a, "table");
-    return StepTable{table.size[0] * table.size[1],
-                     table.data,
-                     a.tensor<float>("squares", {table.size[0], table.size[1]}).data,
-                     wide<const float>(a, "grad", table.size).data,
-                     a.number("rate", 0.f, 1e3f),
-                     a.number("memory", 0.f, 1.f),
-                     a.number("decay", 0.f, 1e3f)};
+    return StepTable{
+        scattering_of(a, table.size, wide<float>(a, "table_grad", {kAnySize, table.size[1], 4})),
+        table.data,
+        a.tensor<float>("squares", {table.size[0], table.size[1]}).data,
+        a.number("rate", 0.f, 1e3f),
+        a.number("memory", 0.f, 1.f),
+        a.number("decay", 0.f, 1e3f)};
   });
 }
 

@@ -5,7 +5,7 @@
 
 namespace ffx::FFX_BACKEND {
 
-constexpr int kGroupPoints = 256;
+constexpr int kGroupPoints = kLanes == 1 ? 256 : 1024, kPointsAhead = 16;
 
 struct HashEncodeKernel : HashEncode {
   FFX_INLINE void operator()(const Group& group) const {
@@ -13,8 +13,11 @@ struct HashEncodeKernel : HashEncode {
     group.each_run(grid.levels * kGroupPoints, [&](int item) {
       const int first = group.index * kGroupPoints + item % kGroupPoints;
       if (first >= count) return;
-      encode_level(grid, table, item / kGroupPoints, load_points(points.data, count, first),
-                   features.row(first), features.size[1], count - first);
+      const int level = item / kGroupPoints;
+      prefetch_level(grid, level_of(grid, table, level), level,
+                     load_points(points.data, count, first + kPointsAhead));
+      encode_level(grid, table, level, load_points(points.data, count, first), features.row(first),
+                   features.size[1], count - first);
     });
   }
 };
@@ -26,14 +29,15 @@ void run(const HashEncode& p, const Launch& launch) {
 
 // A group takes `span` points of one level.
 struct HashEncodeBackwardKernel : HashEncodeBackward {
-  int span;
+  int first_level, span;
 
   FFX_INLINE void operator()(const Group& group) const {
-    const int count = points.size[1], level = grid.levels - 1 - group.index % grid.levels;
-    const int begin = group.index / grid.levels * span;
-    float* entries = level_of(grid, table_grad.data, level);
+    const int count = points.size[1], part = group.index % table_grad.size[0];
+    const int level = first_level + part, begin = group.index / table_grad.size[0] * span;
+    float* entries = table_grad.row(part);
     group.each_run(min(span, count - begin), [&](int item) {
       const int first = begin + item;
+      prefetch_level(grid, entries, level, load_points(points.data, count, first + kPointsAhead));
       const Cells cells(grid, level, load_points(points.data, count, first));
       if (!any(cells.fade > 0.f)) return;
       FFX_NO_UNROLL
@@ -50,12 +54,17 @@ struct HashEncodeBackwardKernel : HashEncodeBackward {
   }
 };
 
-template <>
-void run(const HashEncodeBackward& p, const Launch& launch) {
+// Fills table_grad with as many levels as it has, from `first` on.
+inline void scatter_levels(const HashEncodeBackward& p, int first, const Launch& launch) {
   const int count = p.points.size[1], span = kAtomicSums ? kGroupPoints : count;
   clear(launch, p.table_grad.data, p.table_grad.count() * sizeof(float));
-  for_each_group(launch, p.grid.levels * ceil_div(count, span), 0,
-                 HashEncodeBackwardKernel{p, span});
+  for_each_group(launch, p.table_grad.size[0] * ceil_div(count, span), 0,
+                 HashEncodeBackwardKernel{p, first, span});
+}
+
+template <>
+void run(const HashEncodeBackward& p, const Launch& launch) {
+  scatter_levels(p, 0, launch);
 }
 
 struct HashEncodeSlopesKernel : HashEncodeSlopes {

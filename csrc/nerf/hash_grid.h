@@ -69,6 +69,18 @@ FFX_INLINE T* level_of(const HashGrid& grid, T* table, int level) {
   return table + int64_t{level} * grid.entries * 4;
 }
 
+// Starts to fetch what the lanes' points will need of a level. Scattered reads wait on memory.
+FFX_INLINE void prefetch_level(const HashGrid& grid, const float* entries, int level,
+                               const GridPoint& point) {
+  if constexpr (kLanes > 1) {
+    const Cells cells(grid, level, point);
+    if (!any(cells.fade > 0.f)) return;
+    for (int i = 0; i < kLanes; ++i) {
+      for (int edge = 0; edge < 4; ++edge) prefetch(entries + cells.offset(i, edge, 0), 0, 16);
+    }
+  }
+}
+
 // Writes one level of the features of the lanes' points, or of as many as there is room for.
 FFX_INLINE void encode_level(const HashGrid& grid, const float* table, int level,
                              const GridPoint& point, float* rows, int stride, int room) {

@@ -49,11 +49,9 @@ struct HashEncodeSlopes {
   View<float, 2> points_grad;
 };
 
-// RMSprop on the entries that have a gradient.
-struct StepTable {
-  int entries;
+// RMSprop on the entries that have a gradient. table_grad is scratch for some of the levels.
+struct StepTable : HashEncodeBackward {
   float *table, *squares;
-  const float* grad;
   float rate, memory, decay;
 };
 

@@ -1,46 +1,60 @@
+// The table's gradient is made and used a few levels at a time, so that it stays in the cache.
 #pragma once
 
-#include "core/group.h"
-#include "core/quad.h"
-#include "nerf/params.h"
+#include <algorithm>
+
+#include "nerf/hash_encode.h"
 
 namespace ffx::FFX_BACKEND {
 
 struct StepTableKernel : StepTable {
   static constexpr int kEntries = 4096;
+  int first_level, count;
 
   FFX_INLINE void operator()(const Group& group) const {
     const int begin = group.index * kEntries;
-    group.each_run(min(kEntries, entries - begin), [&](int item) {
+    float* values = level_of(grid, table, first_level);
+    float* means = squares + int64_t{first_level} * grid.entries;
+    group.each_run(min(kEntries, count - begin), [&](int item) {
       const int64_t first = begin + item;
-      const auto part = [&](int i) { return square(load(grad + 4 * first + i * kLanes)); };
-      const Float now = 0.25f * pair_sums(pair_sums(part(0), part(1)), pair_sums(part(2), part(3)));
+      float* slopes = table_grad.data + 4 * first;
+      const auto part = [&](int i) { return load(slopes + i * kLanes); };
+      const auto pairs = [&](int i) { return pair_sums(square(part(i)), square(part(i + 1))); };
+      const Float now = 0.25f * pair_sums(pairs(0), pairs(2));
       const Mask touched = (now > kTiny) & (now <= kHuge);
       if (!any(touched)) return;
+      if (any(!(now <= kHuge))) {
+        // Zero times a gradient that is skipped for not being finite must be zero.
+        for (int i = 0; i < 4; ++i) {
+          store_up_to(slopes + i * kLanes, is_finite(part(i)) ? part(i) : Float{}, kLanes);
+        }
+      }
 
-      const Float before = load(squares + first);
+      const Float before = load(means + first);
       const Float after = before > 0.f ? lerp(now, before, splat(memory)) : now;
-      store_up_to(squares + first, touched ? after : before, kLanes);
+      store_up_to(means + first, touched ? after : before, kLanes);
       const Float scale = touched ? rate / sqrt(after) : Float{};
       const Float kept = touched ? splat(1.f - rate * decay) : splat(1.f);
       FFX_UNROLL
       for (int i = 0; i < kLanes; ++i) {
-        float* entry = table + 4 * (first + i);
-        const Quad finite = each_finite(load_quad(grad + 4 * (first + i)));
-        store_quad(entry, lane(kept, i) * load_quad(entry) - lane(scale, i) * finite);
+        float* entry = values + 4 * (first + i);
+        const Quad change = lane(scale, i) * load_quad(slopes + 4 * i);
+        store_quad(entry, lane(kept, i) * load_quad(entry) - change);
       }
     });
-  }
-
-  // Zero times a gradient that was skipped for being NaN must be zero.
-  FFX_INLINE static Quad each_finite(Quad quad) {
-    return each_part(quad, [](Float x) { return is_finite(x) ? x : Float{}; });
   }
 };
 
 template <>
 void run(const StepTable& p, const Launch& launch) {
-  for_each_group(launch, ceil_div(p.entries, StepTableKernel::kEntries), 0, StepTableKernel{p});
+  for (int first = 0; first < p.grid.levels; first += p.table_grad.size[0]) {
+    HashEncodeBackward some = p;
+    some.table_grad.size[0] = std::min(p.table_grad.size[0], p.grid.levels - first);
+    scatter_levels(some, first, launch);
+    const int count = some.table_grad.size[0] * p.grid.entries;
+    for_each_group(launch, ceil_div(count, StepTableKernel::kEntries), 0,
+                   StepTableKernel{p, first, count});
+  }
 }
 
 }  // namespace ffx::FFX_BACKEND

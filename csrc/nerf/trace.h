@@ -63,7 +63,12 @@ struct TraceKernel {
         if (state.slots[i].ray < end) find_steps(state, i);
       });
       group.each_run(t.grid.levels * kTileRows, [&](int item) {
-        const int row = item % kTileRows;
+        const int row = item % kTileRows, next = item + 16, level = next / kTileRows;
+        // A frame's rays are neighbours, so what they read is in the cache already.
+        if (std::is_same_v<Params, MarchRays> && level < t.grid.levels) {
+          prefetch_level(t.grid, level_of(t.grid, t.table, level), level,
+                         load_points(state.points, kTileRows, next % kTileRows));
+        }
         encode_level(t.grid, t.table, item / kTileRows, load_points(state.points, kTileRows, row),
                      features.at(row), features.stride, kLanes);
       });

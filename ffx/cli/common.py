@@ -1,11 +1,11 @@
-import json
-import math
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from ffx.files import json_text
 
 #: What ffx raises for something that the user can mend.
 USER_ERRORS = (ValueError, OSError, ImportError)
@@ -38,7 +38,7 @@ def complain(text: str) -> None:
 
 
 def print_json(report: Any) -> None:
-    typer.echo(json.dumps(_without_nan(report), indent=1))
+    typer.echo(json_text(report))
 
 
 def run_batch(
@@ -79,11 +79,3 @@ def run_batch(
         if len(reports) > 1:
             complain(f"{failed} of {len(reports)} snapshots failed")
         raise typer.Exit(1)
-
-
-def _without_nan(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nan(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without_nan(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

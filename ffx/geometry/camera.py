@@ -77,6 +77,11 @@ class Camera:
     def rig_from_camera(self) -> Matrix:
         return np.linalg.inv(self.camera_from_rig)
 
+    @property
+    def position(self) -> Matrix:
+        """Where it is, in the rig's frame."""
+        return self.rig_from_camera[:3, 3]
+
     @cached_property
     def packed_lens(self) -> Matrix:
         return lens.pack(self.K, self.distortion, self.fisheye)
@@ -118,10 +123,19 @@ class Camera:
 
     def scaled(self, scale: float) -> "Camera":
         """The same view with `scale` times the resolution; the size is rounded up."""
-        shift = (scale - 1) / 2
-        scaling = np.array([[scale, 0, shift], [0, scale, shift], [0, 0, 1]])
         width, height = (math.ceil(side * scale - 1e-6) for side in self.size)
-        return replace(self, size=(width, height), K=scaling @ self.K)
+        return self._stretched((width, height), scale, scale)
+
+    def resized(self, size: tuple[int, int]) -> "Camera":
+        """The camera of this one's image, once that is resampled to (width, height)."""
+        return self._stretched(size, size[0] / self.size[0], size[1] / self.size[1])
+
+    def _stretched(self, size: tuple[int, int], x: float, y: float) -> "Camera":
+        scaling = np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]])
+        return replace(self, size=size, K=scaling @ self.K)
+
+    def placed(self, camera_from_rig: Matrix) -> "Camera":
+        return replace(self, camera_from_rig=camera_from_rig)
 
     def check_shape(self, name: str, shape: tuple[int, ...]) -> None:
         """Raises unless `shape` is this camera's (H, W)."""
@@ -134,6 +148,11 @@ class Camera:
 def fixed_rays(camera: Camera, device: torch.device) -> Tensor:
     """`camera.rays`, kept for cameras that serve frame after frame. Callers must not change it."""
     return camera.rays(device)
+
+
+def pinhole(fx: float, fy: float, cx: float, cy: float) -> Matrix:
+    """The intrinsic matrix K."""
+    return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
 
 
 def rigid_transform(rotation: Matrix, translation: Matrix) -> Matrix:

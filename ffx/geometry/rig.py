@@ -1,13 +1,11 @@
 """A rig, and its file: rig.json."""
 
-import json
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ffx.files import PathLike, check_keys, naming, read_bytes, replacing
+from ffx.files import PathLike, check_keys, check_version, naming, read_json, write_json
 from ffx.geometry.camera import Camera
 from ffx.geometry.tof_sensor import TofSensor
 
@@ -34,32 +32,23 @@ class Rig:
 
     @classmethod
     def load(cls, path: PathLike) -> "Rig":
-        data = read_bytes(path, _LARGEST_FILE)
+        data = read_json(path, _LARGEST_FILE)
         with naming(path):
-            try:
-                return cls.from_dict(json.loads(data))
-            except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
-                raise ValueError(f"not valid JSON: {error}") from None
+            return cls.from_dict(data)
 
     def save(self, path: PathLike) -> None:
-        with replacing(Path(path)) as file:
-            file.write(json.dumps(self.to_dict(), indent=1).encode() + b"\n")
+        write_json(path, self.to_dict())
 
     @classmethod
     def from_dict(cls, data: Any) -> "Rig":
-        if isinstance(data, dict) and data.get("version", FORMAT_VERSION) != FORMAT_VERSION:
-            raise ValueError(
-                f"this ffx reads rigs of version {FORMAT_VERSION}, got {data['version']!r}"
-            )
+        check_version(data, "rigs", FORMAT_VERSION)
         check_keys(data, required=["version", "cameras"], optional=["tof"])
         with naming("cameras"):
             check_keys(data["cameras"], required=[], optional=list(CAMERA_NAMES))
         parts = {}
         for name, entry in data["cameras"].items():
             with naming(f"cameras.{name}"):
-                required = ["size", "model", "K", "distortion", "camera_from_rig"]
-                check_keys(entry, required, optional=["floating"])
-                parts[name] = Camera(**entry)
+                parts[name] = camera_from_entry(entry)
         if data.get("tof") is None:
             return cls(**parts, tof_sensor=None)
         with naming("tof"):
@@ -71,10 +60,15 @@ class Rig:
         cameras = {name: getattr(self, name) for name in CAMERA_NAMES}
         data = {
             "version": FORMAT_VERSION,
-            "cameras": {name: _entry(camera) for name, camera in cameras.items() if camera},
+            "cameras": {name: entry_of(camera) for name, camera in cameras.items() if camera},
         }
-        return data | ({"tof": _entry(self.tof_sensor)} if self.tof_sensor else {})
+        return data | ({"tof": entry_of(self.tof_sensor)} if self.tof_sensor else {})
 
 
-def _entry(part: Camera | TofSensor) -> dict[str, Any]:
+def camera_from_entry(entry: Any) -> Camera:
+    check_keys(entry, ["size", "model", "K", "distortion", "camera_from_rig"], ["floating"])
+    return Camera(**entry)
+
+
+def entry_of(part: Camera | TofSensor) -> dict[str, Any]:
     return {field.name: np.asarray(getattr(part, field.name)).tolist() for field in fields(part)}

@@ -2,7 +2,7 @@
 
 from ffx.io.arrays import read_npy, write_npy
 from ffx.io.images import read_image, write_image
-from ffx.io.maps import write_depth_png, write_disparity
+from ffx.io.maps import read_map, write_depth_png, write_disparity
 from ffx.io.ply import write_ply
 from ffx.io.preview import colourise, write_preview
 from ffx.io.snapshot import Snapshot, TofDepth
@@ -12,6 +12,7 @@ __all__ = [
     "TofDepth",
     "colourise",
     "read_image",
+    "read_map",
     "read_npy",
     "write_depth_png",
     "write_disparity",

@@ -51,3 +51,12 @@ def write_image(path: PathLike, image: Array) -> None:
         raise ValueError(f"{path}: this format cannot hold {pixels.dtype} of shape {pixels.shape}")
     with replacing(path) as file:
         file.write(data.data)
+
+
+def shrunk(image: Tensor, most_pixels: float) -> Tensor:
+    """A CPU image (H, W, C) resampled, if need be, to at most so many pixels."""
+    height, width = image.shape[:2]
+    if (scale := (most_pixels / (width * height)) ** 0.5) >= 1:
+        return image
+    size = max(int(width * scale), 1), max(int(height * scale), 1)
+    return torch.from_numpy(cv2.resize(image.numpy(), size, interpolation=cv2.INTER_AREA))

@@ -7,11 +7,19 @@ from torch import Tensor
 
 from ffx.files import PathLike
 from ffx.inputs import Array, as_tensor
-from ffx.io.arrays import write_npy
-from ffx.io.images import write_image
+from ffx.io.arrays import read_npy, write_npy
+from ffx.io.images import read_image, write_image
 
 DISPARITY_SUFFIXES = (".npy", ".pfm", ".png")
 _LARGEST_LEVEL = 2**16 - 1
+
+
+def read_map(path: PathLike) -> Tensor:
+    """(H, W) as stored, from .npy or an image of one channel."""
+    values = read_npy(path) if Path(path).suffix.lower() == ".npy" else read_image(path)
+    if values.ndim != 2:
+        raise ValueError(f"{path}: must have one channel, got shape {tuple(values.shape)}")
+    return values
 
 
 def write_depth_png(path: PathLike, depth: Array) -> None:

@@ -10,6 +10,7 @@ from ffx.geometry import Camera, Rig
 from ffx.inputs import Array, as_image, as_tensor
 from ffx.io.arrays import read_npy, write_npy
 from ffx.io.images import IMAGE_SUFFIXES, read_image, write_image
+from ffx.io.maps import read_map
 
 _MAP_SUFFIXES = (".npy", ".png", ".tif", ".tiff")
 _TOF_MAPS = ("depth", "amplitude", "confidence")
@@ -119,9 +120,7 @@ def _load_tof(folder: Path, rig: Rig) -> Tensor | TofDepth | None:
 
 
 def _load_map(path: Path, camera: Camera) -> Tensor:
-    values = read_npy(path) if path.suffix.lower() == ".npy" else read_image(path)
+    values = read_map(path)
     with naming(path):
-        if values.ndim != 2:
-            raise ValueError(f"must have one channel, got shape {tuple(values.shape)}")
         camera.check_shape("the map", values.shape)
     return values

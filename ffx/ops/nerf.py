@@ -28,7 +28,18 @@ def hash_encode_slopes(points: Tensor, **_: Any) -> Buffers:
     return {"points_grad": Buffer(points.shape)}
 
 
-@native_op(hash_grid.step_table, changes=("table", "squares"))
+def _step_scratch(_: Any, arguments: dict[str, Any]) -> Buffers:
+    """A level for each of the CPU's threads."""
+    table = arguments["table"]
+    levels, *level = shape_of("table", table, 3)
+    return {
+        "table_grad": Buffer(
+            (min(torch.get_num_threads(), levels) if table.is_cpu else levels, *level)
+        )
+    }
+
+
+@native_op(hash_grid.step_table, _step_scratch, changes=("table", "squares"))
 def step_table(**_: Any) -> Buffers:
     return {}
 

@@ -73,15 +73,24 @@ def _corners(
 
 
 def step_table(
-    table: Tensor, squares: Tensor, grad: Tensor, rate: float, memory: float, decay: float
+    table: Tensor,
+    squares: Tensor,
+    points: Tensor,
+    resolutions: list[int],
+    grad: Tensor,
+    rate: float,
+    memory: float,
+    decay: float,
 ) -> None:
     """One step of RMSprop, in place, on the entries whose gradient is finite and not zero.
 
     Args:
         squares: (levels, entries), the running mean of each entry's squared gradient. It starts
             at zero, and keeps the share `memory` each time that the entry is stepped.
+        points, resolutions, grad: what `hash_encode` was given, and its result's gradient.
         decay: a stepped entry also shrinks by rate × decay.
     """
+    grad = hash_encode_backward(points, resolutions, table.shape[1], grad)
     now = grad.square().mean(2)
     touched = (now > TINY) & now.isfinite()
     after = torch.where(squares > 0, now.lerp(squares, memory), now)

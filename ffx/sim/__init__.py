@@ -1,7 +1,7 @@
 """Simulated snapshots with known truth, for training, the demo, the tests and the benchmarks."""
 
 from ffx.sim.capture import Capture, Scene, capture
-from ffx.sim.layouts import clutter, room, wall
+from ffx.sim.layouts import clutter, room, still_life, wall
 from ffx.sim.optics import Look
 from ffx.sim.photos import PhotoScene, motorcycle
 from ffx.sim.rigs import float_lens, make_rig
@@ -9,6 +9,7 @@ from ffx.sim.shapes import Shape, ShapeScene, Surface
 from ffx.sim.textures import Atlas
 from ffx.sim.tof import TofExposure, raw_samples
 from ffx.sim.variety import random_capture
+from ffx.sim.walk import orbit, photograph, sweep
 
 __all__ = [
     "Atlas",
@@ -25,8 +26,12 @@ __all__ = [
     "float_lens",
     "make_rig",
     "motorcycle",
+    "orbit",
+    "photograph",
     "random_capture",
     "raw_samples",
     "room",
+    "still_life",
+    "sweep",
     "wall",
 ]

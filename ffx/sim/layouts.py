@@ -44,6 +44,22 @@ def wall(distance: float = 2.0, turn: Vector = (0, 0, 0), contrast: float = 1.0)
     )
 
 
+def still_life(seed: int = 0) -> ShapeScene:
+    """A dozen textured solids on a slab 1.6 m wide, centred at (0, 0, 3), and nothing around."""
+    random = np.random.default_rng(seed)
+
+    def surface(texture: int) -> Surface:
+        tint, gloss = _vector(random.uniform(0.25, 0.7, 3)), random.uniform(0, 0.2)
+        return Surface(texture, tint, grain=0.003, gloss=gloss)
+
+    shapes = [Shape("cube", (0, 0.45, 3), (1.6, 0.1, 1.6), surface=surface(0))]
+    for index, kind in enumerate(random.choice(["cube", "sphere", "tube"], 12)):
+        centre = _vector(random.uniform([-0.55, -0.35, 2.45], [0.55, 0.3, 3.55]))
+        size, turn = random.uniform(0.08, 0.55, 3), random.normal(0, 0.8, 3)
+        shapes.append(Shape(kind, centre, _vector(size), _vector(turn), surface(index % 5)))
+    return ShapeScene(tuple(shapes))
+
+
 def clutter(
     camera: Camera, near: float, far: float, random: Generator, atlas: Atlas | None = None
 ) -> ShapeScene:

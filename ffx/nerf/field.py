@@ -1,0 +1,98 @@
+"""The radiance field: a hash table, one small MLP, and a grid of where anything is."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ffx import ops
+from ffx.ops.registry import Buffer
+
+GRID_SIDE = 128
+LEVELS, COARSEST, HIDDEN = 8, 24, [64]
+_MOST_SAMPLES = 96
+DENSITY_GAIN = 1.0
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Attributes:
+    step: between a ray's samples; about their share of the distance.
+    least_logit: samples of a lower log density count as empty.
+    """
+
+    step: float
+    least_logit: float
+
+
+class Trace(NamedTuple):
+    """The rays' totals; and their samples' points, features and log densities."""
+
+    totals: Tensor
+    points: Tensor
+    features: Tensor
+    logits: Tensor
+
+
+@dataclass(eq=False)
+class Field:
+    """`ffx.ops.march_rays` explains the attributes."""
+
+    occupied: Tensor
+    table: Tensor
+    resolutions: list[int]
+    weights: Tensor
+    widths: list[int]
+
+    @classmethod
+    def create(cls, finest: float, entries: int, seed: int, device: torch.device) -> "Field":
+        generator = torch.Generator().manual_seed(seed)
+        growth = (max(finest, 2 * COARSEST) / COARSEST) ** (1 / (LEVELS - 1))
+        widths = [4 * LEVELS, *HIDDEN, 16]
+        matrices = [
+            torch.randn(rows * columns, generator=generator) * math.sqrt(1 / rows)
+            for rows, columns in pairwise(widths)
+        ]
+        matrices[-1].view(-1, 16)[:, 3] *= DENSITY_GAIN
+        matrices[-1].view(-1, 16)[:, 4:] = 0
+        table = 2e-4 * (torch.rand((LEVELS, entries, 4), generator=generator) - 0.5)
+        occupied = torch.zeros((GRID_SIDE, GRID_SIDE, GRID_SIDE // 32), dtype=torch.int32)
+        resolutions = [round(COARSEST * growth**level) for level in range(LEVELS)]
+        return cls(occupied, table, resolutions, torch.cat(matrices), widths).to(device)
+
+    def to(self, device: torch.device) -> "Field":
+        """A copy."""
+        occupied, weights = (t.to(device, copy=True) for t in (self.occupied, self.weights))
+        table = Buffer(self.table.shape).allocate_for_kernel(weights).copy_(self.table)
+        return Field(occupied, table, self.resolutions, weights, self.widths)
+
+    def outputs(self, points: Tensor) -> Tensor:
+        features = ops.hash_encode(points, self.table, self.resolutions)
+        return ops.fused_mlp(features, self.weights, self.widths)
+
+    def render(self, rays: Tensor, pace: Pace) -> Tensor:
+        """Each ray's totals (R, 8); see `ffx.ops.composite`."""
+        with torch.no_grad():
+            return ops.render_rays(rays, *self._tracing(pace))
+
+    def trace(self, rays: Tensor, pace: Pace) -> "Trace | None":
+        """The same with gradients, for the weights and the features. None if all is empty."""
+        with torch.no_grad():
+            marched, counts = ops.march_rays(rays, *self._tracing(pace), _MOST_SAMPLES)
+        ends = counts.cumsum(0, dtype=torch.int32)
+        if not (count := int(ends[-1])):
+            return None
+        points, positions = ops.place_samples(rays, marched, ends, count)
+        features = ops.hash_encode(points, self.table, self.resolutions).requires_grad_()
+        outputs = ops.fused_mlp(features, self.weights, self.widths)
+        totals = ops.composite(outputs, positions, rays, ends, pace.step)
+        return Trace(totals, points, features, outputs.detach()[:, 3])
+
+    def _tracing(
+        self, pace: Pace
+    ) -> tuple[Tensor, Tensor, list[int], Tensor, list[int], float, float]:
+        network = self.table, self.resolutions, self.weights, self.widths
+        return self.occupied, *network, pace.step, pace.least_logit

@@ -1,0 +1,254 @@
+"""Fits a field to a capture, in a folder that a killed run resumes from."""
+
+import hashlib
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import torch
+
+from ffx import ops
+from ffx.files import PathLike, naming, write_json
+from ffx.geometry import Camera
+from ffx.inputs import Device
+from ffx.models.weights import read_safetensors, write_weights
+from ffx.nerf import run as stored
+from ffx.nerf.field import Field
+from ffx.nerf.gallery import Gallery
+from ffx.nerf.guidance import stereo_depth
+from ffx.nerf.learner import ROUND, Learner
+from ffx.nerf.occupancy import Occupancy
+from ffx.nerf.run import Layout, Nerf, View
+from ffx.nerf.sightings import Sightings
+from ffx.nerf.space import Space
+from ffx.nerf.supply import Supply
+from ffx.nerf.survey import in_scale, survey
+from ffx.photos import Photo, load_photos, names_of
+from ffx.photos.photo import MASKED
+from ffx.photos.unposed import fingerprint
+from ffx.reference.rays import points_on, position_at
+
+_SAVE_EVERY_SECONDS = 30
+_TIES = "ties.safetensors"
+ENTRIES = {"cpu": 2**18, "cuda": 2**20}
+FINEST = 1.0
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    """Attributes:
+    minutes, steps: how long to fit for. `steps`, if given, rules, and makes a CPU fit repeatable.
+    holdout: leave every N-th photo out of the fit, to measure PSNR on; 0 for none.
+    use_depth: learn from ToF or RGB-D depth, where the capture has it.
+    megapixels: larger photos are shrunk to this.
+    """
+
+    minutes: float = 5.0
+    steps: int | None = None
+    holdout: int = 0
+    use_depth: bool = True
+    megapixels: float = 2.1
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.minutes < math.inf or (self.steps is not None and self.steps < 1):
+            raise ValueError(
+                f"minutes and steps must be positive, got {self.minutes} and {self.steps}"
+            )
+        if self.holdout < 0 or self.holdout == 1:
+            raise ValueError(f"holdout must be 2 or more, or 0 for none, got {self.holdout}")
+        if not 0.001 <= self.megapixels <= 200:
+            raise ValueError(f"megapixels must be from 0.001 to 200, got {self.megapixels}")
+
+
+class Progress(NamedTuple):
+    """The share of the fit that is done, and the PSNR of the latest rays, in dB."""
+
+    share: float
+    steps: int
+    psnr: float
+
+
+class Fitter:
+    """Reads and surveys a capture. `run()` then fits it, from where the folder `run` left off."""
+
+    def __init__(
+        self,
+        capture: PathLike,
+        run: PathLike,
+        options: FitOptions | None = None,
+        device: Device = "cpu",
+    ) -> None:
+        self.folder, self.seconds, device = Path(run), 0.0, ops.resolve_device(device)
+        self.options = options = options or FitOptions()
+        photos = load_photos(capture, self.folder)
+        source = _source(photos, options)
+        earlier = Layout.load(self.folder) if (self.folder / stored.CHECKPOINT).exists() else None
+        for key, value in source.items():
+            if earlier and earlier.source.get(key) != value:
+                raise ValueError(f"{run} holds a fit with other {key}; choose another folder")
+        fitted = [not options.holdout or i % options.holdout > 0 for i in range(len(photos))]
+        if sum(fitted) < 2:
+            raise ValueError(f"holdout {options.holdout} leaves fewer than two photos to fit")
+        self.gallery = gallery = Gallery(photos, options.megapixels)
+
+        if earlier:
+            refined, scale = [view.camera for view in earlier.views], earlier.scale
+            ties = Sightings(**read_safetensors(self.folder / _TIES, stored.MODEL)[0])
+        else:
+            with naming(capture):
+                found = survey(gallery, torch.tensor(fitted), options.use_depth)
+            refined, scale, ties = found.cameras, found.scale, found.ties
+        photos = [
+            replace(photo, camera=in_scale(photo.camera, scale)).placed(camera)
+            for photo, camera in zip(gallery.photos, refined, strict=True)
+        ]
+        cameras = _fitted_cameras(gallery, photos, fitted)
+        measured = Sightings.measured(
+            {i: p for i, p in enumerate(photos) if fitted[i] and options.use_depth}
+        )
+        surfaces = measured if len(measured.points) > len(ties.points) else ties
+        with naming(capture):
+            space = earlier.space if earlier else Space.of(list(cameras.values()), surfaces)
+        guides = Sightings.joined([ties, stereo_depth(gallery, cameras, space)])
+        supply = Supply(gallery, cameras, space, [measured, guides], device)
+
+        if earlier:
+            self.layout, field = earlier, Nerf.load(run, device).field
+        else:
+            entries = ENTRIES.get(device.type, ENTRIES["cpu"])
+            field = Field.create(_finest(space, cameras), entries, options.seed, device)
+            names = names_of([photo.path for photo in photos])
+            views = [
+                View(name, p.camera, used, str(p.snapshot.resolve()) if p.snapshot else None)
+                for name, p, used in zip(names, photos, fitted, strict=True)
+            ]
+            transparent = any(_see_through(image) for image in gallery.images[:8])
+            self.layout = Layout(
+                source,
+                views,
+                space,
+                scale,
+                list(found.errors),
+                transparent,
+                field.resolutions,
+                field.widths,
+            )
+            write_weights(self.folder / _TIES, stored.MODEL, ties._asdict())
+            self.layout.save(self.folder)
+        occupancy = Occupancy(space, list(cameras.values()), device)
+        self.learner = Learner(field, supply, occupancy, space.step, options.seed)
+        if earlier:
+            state, notes = read_safetensors(self.folder / stored.CHECKPOINT, stored.MODEL)
+            self.learner.restore(state)
+            self.learner.pace, self.seconds = Nerf.load(run).pace, float(notes["seconds"])
+
+    @property
+    def steps(self) -> int:
+        return self.learner.rounds * ROUND
+
+    @property
+    def share(self) -> float:
+        steps, minutes = self.options.steps, self.options.minutes
+        return min(self.steps / steps if steps else self.seconds / (60 * minutes), 1)
+
+    @property
+    def nerf(self) -> Nerf:
+        """The scene as it is now."""
+        return Nerf(self.layout, self.learner.field, self.learner.gains, self.learner.pace)
+
+    def run(self) -> Iterator[Progress]:
+        """Fits until the time is up, saving every half minute and at the end."""
+        saved = self.seconds
+        while self.share < 1:
+            start = time.perf_counter()
+            with torch.enable_grad():
+                error = self.learner.round(self.share)
+            self.seconds += time.perf_counter() - start
+            if self.share == 1 or self.seconds - saved > _SAVE_EVERY_SECONDS:
+                saved = self.seconds
+                self.save()
+            yield Progress(self.share, self.steps, _psnr(error))
+
+    def save(self) -> None:
+        tensors, notes = self.nerf.state()
+        path, seconds = self.folder / stored.CHECKPOINT, repr(self.seconds)
+        write_weights(path, stored.MODEL, tensors | self.learner.state(), seconds=seconds, **notes)
+
+    def measure(self) -> dict[str, Any]:
+        """Writes and returns the metrics. PSNR is on the photos left out, at the size of the fit."""
+        scores = {}
+        for index, view in enumerate(self.layout.views):
+            if not view.fitted:
+                image = self.gallery.images[index]
+                shown = self.nerf.render(view.camera.resized(self.gallery.size(index))).colour.cpu()
+                errors = (shown - image[..., :3] / 255 - (1 - image[..., 3:] / 255)).square()
+                scores[view.name] = _psnr(float(errors[~_masked(image)].mean()))
+        given, refined = self.layout.tie_errors
+        metrics = {
+            "psnr": fmean(scores.values()) if scores else None,
+            "psnr_by_photo": scores,
+            "photos": len(self.layout.views),
+            "steps": self.steps,
+            "seconds": self.seconds,
+            "scale": self.layout.scale,
+            "tie_error_px": {"given": given, "refined": refined},
+        }
+        write_json(self.folder / stored.METRICS, metrics)
+        return metrics
+
+
+def fit(
+    capture: PathLike, run: PathLike, options: FitOptions | None = None, device: Device = "cpu"
+) -> Nerf:
+    """What `ffx nerf fit` does."""
+    fitter = Fitter(capture, run, options, device)
+    for _ in fitter.run():
+        pass
+    fitter.measure()
+    return Nerf.load(run, device)
+
+
+def _source(photos: list[Photo], options: FitOptions) -> dict[str, Any]:
+    """What must not change between a fit and its resumption."""
+    poses = ascii([(photo.camera.camera_from_rig.round(4) + 0).tolist() for photo in photos])
+    return {
+        "photos": fingerprint([photo.path for photo in photos]),
+        "poses": hashlib.sha256(poses.encode()).hexdigest()[:16],
+    } | {key: value for key, value in asdict(options).items() if key not in ("minutes", "steps")}
+
+
+def _fitted_cameras(gallery: Gallery, photos: list[Photo], fitted: list[bool]) -> dict[int, Camera]:
+    """By their images' places in the gallery, and at those images' sizes."""
+    views = [(photo.camera, used) for photo, used in zip(photos, fitted, strict=True)]
+    views += [
+        (p.in_scene(p.companion.camera), fitted[i]) for i, p in enumerate(photos) if p.companion
+    ]
+    return {i: camera.resized(gallery.size(i)) for i, (camera, used) in enumerate(views) if used}
+
+
+def _finest(space: Space, cameras: dict[int, Camera]) -> float:
+    """The resolution whose cells match the pixels, on the surfaces that are seen most closely."""
+    footprints = []
+    for camera in list(cameras.values())[:: len(cameras) // 16 + 1]:
+        points = space.in_view(camera).float()
+        distance = points.norm(dim=1)
+        rays = space.rays(camera, points / distance[:, None])
+        footprints.append(points_on(rays, position_at(distance / space.unit))[3])
+    return min(FINEST / float(torch.cat(footprints).nanquantile(0.5)), 2**16)
+
+
+def _masked(image: torch.Tensor) -> torch.Tensor:
+    return (image == torch.tensor(MASKED, dtype=torch.uint8)).all(2)
+
+
+def _see_through(image: torch.Tensor) -> bool:
+    return bool(((image[..., 3] < 128) & ~_masked(image)).any())
+
+
+def _psnr(error: float) -> float:
+    return -10 * math.log10(max(error, 1e-10))

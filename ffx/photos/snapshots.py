@@ -1,0 +1,46 @@
+"""What a snapshot adds to its main image: a calibration, ToF depth and a second photo."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from ffx import io
+from ffx.calibration import calibrate
+from ffx.files import naming
+from ffx.geometry import Camera
+from ffx.photos.photo import DepthSource, Photo, images_in
+from ffx.tof import decode_tof
+
+
+def main_images(capture: Path) -> list[Path]:
+    """Of the snapshots in a folder."""
+    images = (_image(rig.parent, "main") for rig in sorted(capture.glob("*/rig.json")))
+    return [image for image in images if image]
+
+
+def with_its_snapshot(photo: Photo) -> Photo:
+    """A snapshot's main image keeps its pose, and takes all else from the snapshot."""
+    folder = photo.path.parent
+    if photo.path.stem.lower() != "main" or not (folder / "rig.json").is_file():
+        return photo
+    snapshot = io.Snapshot.load(folder)
+    rig, main = snapshot.rig, snapshot.rig.camera("main")
+    if main.floating and snapshot.main is not None and snapshot.wide is not None:
+        with naming(folder):
+            frame = None if snapshot.tof is None else decode_tof(snapshot.tof, rig)
+            main = calibrate(rig, snapshot.main, snapshot.wide, frame).camera
+
+    def beside_main(camera: Camera) -> Camera:
+        return camera.placed(camera.camera_from_rig @ main.rig_from_camera)
+
+    wide = _image(folder, "wide")
+    return replace(
+        photo,
+        camera=main.placed(photo.camera.camera_from_rig),
+        depth=DepthSource(folder, beside_main(rig.tof)) if rig.tof else None,
+        companion=Photo(wide, beside_main(rig.wide)) if wide and rig.wide else None,
+        snapshot=folder,
+    )
+
+
+def _image(folder: Path, stem: str) -> Path | None:
+    return next((path for path in images_in(folder) if path.stem.lower() == stem), None)
