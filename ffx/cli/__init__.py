@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from ffx.cli import demo, fuse, info, stereo, tof, train
+from ffx.cli import demo, fuse, info, labels, nerf, stereo, tof, train
 from ffx.cli.common import USER_ERRORS, complain
 
 app = typer.Typer(
@@ -14,8 +14,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (fuse.fuse, tof.tof, stereo.stereo, train.train, demo.demo, info.info):
+for command in (
+    fuse.fuse,
+    tof.tof,
+    stereo.stereo,
+    labels.labels,
+    train.train,
+    demo.demo,
+    info.info,
+):
     app.command()(command)
+app.add_typer(nerf.app, name="nerf")
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +13,9 @@ USER_ERRORS = (ValueError, OSError, ImportError)
 
 Snapshots = Annotated[list[Path], typer.Argument(metavar="SNAPSHOT...", help="Snapshot folders.")]
 OutFolder = Annotated[Path, typer.Option("--out", "-o", help="Results go to OUT/<name>/.")]
+RunFolder = Annotated[
+    Path, typer.Option("--out", "-o", help="The run's folder. A run there resumes.")
+]
 DeviceOption = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
 ModelOption = Annotated[str | None, typer.Option(help="lite (the default), sgm or raft.")]
 WeightsOption = Annotated[Path | None, typer.Option(help="A weights file, if the model takes one.")]
@@ -41,35 +45,55 @@ def print_json(report: Any) -> None:
     typer.echo(json_text(report))
 
 
+@contextmanager
+def progress_bar(doing: str) -> Iterator[Callable[[float, str], None]]:
+    """Gives show(the share that is done, a remark). Off a terminal, it prints at each tenth."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console, tenths = Console(stderr=True), 0
+    with Progress(console=console, disable=not console.is_terminal) as bar:
+        task = bar.add_task(doing, total=None)
+
+        def show(share: float, remark: str) -> None:
+            nonlocal tenths
+            bar.update(task, total=1, completed=share, description=remark)
+            if bar.disable and int(10 * share) > tenths:
+                tenths = int(10 * share)
+                complain(f"{share:.0%}: {remark}")
+
+        yield show
+
+
 def run_batch(
-    snapshots: list[Path],
+    folders: list[Path],
     out: Path,
     process: Callable[[Path, Path], tuple[Report, str]],
     as_json: bool,
+    kind: str = "snapshot",
+    share: slice = slice(None),
 ) -> None:
-    """Calls process(snapshot, its folder in `out`) for each. Exits with 1 if any of them failed."""
+    """Calls process(input, its folder in `out`) for a `share`. Exits with 1 if any failed."""
     targets: dict[str, Path] = {}
-    inputs = {snapshot.resolve() for snapshot in snapshots}
-    for snapshot in snapshots:
-        name = Path(os.path.abspath(snapshot)).name  # noqa: PTH100 (a link keeps its own name)
+    inputs = {folder.resolve() for folder in folders}
+    for folder in folders:
+        name = Path(os.path.abspath(folder)).name  # noqa: PTH100 (a link keeps its own name)
         if name in targets:
-            raise ValueError(
-                f"{targets[name]} and {snapshot} would both be written to {out / name}"
-            )
+            raise ValueError(f"{targets[name]} and {folder} would both be written to {out / name}")
         if (out / name).resolve() in inputs or any((out / name).glob("main.*")):
             raise ValueError(f"{out / name} is a snapshot; choose another folder for the results")
-        targets[name] = snapshot
+        targets[name] = folder
 
     reports = []
-    for name, snapshot in targets.items():
+    for name, folder in list(targets.items())[share]:
         try:
-            report, summary = process(snapshot, out / name)
-        except Exception as error:  # whatever it was, the other snapshots are still wanted
+            report, summary = process(folder, out / name)
+        except Exception as error:  # whatever it was, the others are still wanted
             cause = str(error) if isinstance(error, USER_ERRORS) else repr(error)
             complain(f"error: {name}: {cause}")
-            reports.append({"snapshot": name, "error": cause})
+            reports.append({kind: name, "error": cause})
         else:
-            reports.append({"snapshot": name, **report})
+            reports.append({kind: name, **report})
             if not as_json:
                 say(f"{name}: {summary}")
     if as_json:
@@ -77,5 +101,5 @@ def run_batch(
     failed = sum("error" in report for report in reports)
     if failed:
         if len(reports) > 1:
-            complain(f"{failed} of {len(reports)} snapshots failed")
+            complain(f"{failed} of {len(reports)} {kind}s failed")
         raise typer.Exit(1)

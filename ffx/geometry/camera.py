@@ -134,6 +134,12 @@ class Camera:
         scaling = np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]])
         return replace(self, size=size, K=scaling @ self.K)
 
+    def in_scale(self, scale: float) -> "Camera":
+        """In a frame whose lengths are `scale` times this one's."""
+        pose = self.camera_from_rig.copy()
+        pose[:3, 3] *= scale
+        return self.placed(pose)
+
     def placed(self, camera_from_rig: Matrix) -> "Camera":
         return replace(self, camera_from_rig=camera_from_rig)
 

@@ -24,7 +24,7 @@ def read_map(path: PathLike) -> Tensor:
 
 def write_depth_png(path: PathLike, depth: Array) -> None:
     """Millimetres in 16 bits. Zero stands for unknown, and for anything past 65.535 m."""
-    _write_levels(path, (as_tensor("depth", depth) * 1000).round())
+    write_levels(path, (as_tensor("depth", depth) * 1000).round())
 
 
 def write_disparity(path: PathLike, disparity: Array) -> None:
@@ -44,7 +44,7 @@ def write_disparity(path: PathLike, disparity: Array) -> None:
                 f"{path}: PNG holds disparities from 0 to 256, and {misfits:.0%} of these are "
                 "outside that; write .pfm or .npy"
             )
-        _write_levels(path, torch.where(disparity >= -1, levels.clamp_min(1), 0))
+        write_levels(path, torch.where(disparity >= -1, levels.clamp_min(1), 0))
 
 
 def check_disparity_suffix(path: PathLike) -> str:
@@ -54,6 +54,7 @@ def check_disparity_suffix(path: PathLike) -> str:
     return suffix
 
 
-def _write_levels(path: PathLike, levels: Tensor) -> None:
+def write_levels(path: PathLike, levels: Tensor) -> None:
+    """Whole numbers in 16 bits. Those that don't fit become zero."""
     fits = (levels > 0) & (levels <= _LARGEST_LEVEL)
     write_image(path, torch.where(fits, levels, 0).cpu().to(torch.uint16))

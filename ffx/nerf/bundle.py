@@ -6,6 +6,7 @@ distortion, whose focal length is often a guess, have that refined too, once for
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,10 +16,24 @@ from torch.nn import functional
 from ffx.geometry import Camera
 from ffx.nerf.ties import Ties
 
-#: How far off the given values may be: in radians, as a share of the depth, and of the focal length.
-_TURN_SIGMA, _SHIFT_SIGMA, _FOCAL_SIGMA = 0.01, 0.01, 0.03
+#: How far off the given values may be: in radians, and as shares of depth and focal length.
+_TURN_SIGMA, _SHIFT_SIGMA, _FOCAL_SIGMA = 0.01, 0.01, 0.05
 _STEPS, _CHUNK = 14, 2000
 _BEHIND = 1e4
+
+
+class Planes(NamedTuple):
+    """Surfaces that depth sensors measured, on which the points should lie.
+
+    Attributes:
+        normal, offset: (P, K, 3) and (P, K). normal·point − offset is in standard deviations; both
+            are zero where nothing was measured.
+        attached: (P, K), whether the plane is in the photo's camera's frame, or in the scene's.
+    """
+
+    normal: Tensor
+    offset: Tensor
+    attached: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +50,7 @@ class Bundle:
     position: Tensor
     zoom: Tensor
     points: Tensor
+    planes: Planes | None = None
 
     @classmethod
     def of(cls, cameras: Sequence[Camera], ties: Ties) -> "Bundle":
@@ -51,7 +67,7 @@ class Bundle:
         middle = self.position.mean(0)
         pull = (across * (self.position - middle)[ties.photo][..., None, :]).sum((1, 3))
         points = torch.linalg.solve(across.sum(1) + 1e-9 * torch.eye(3), pull) + middle
-        return replace(self, ties=ties, points=points)
+        return replace(self, ties=ties, points=points, planes=None)
 
     @property
     def seen(self) -> Tensor:
@@ -82,7 +98,8 @@ class Bundle:
         lens = torch.tensor([lenses.setdefault(c.K.tobytes(), len(lenses)) for c in self.given])
         columns = torch.cat([torch.arange(6 * views).view(-1, 6), 6 * views + lens[:, None]], 1)
         depth = float(self.offsets().norm(dim=2)[self.seen].median())
-        sigmas = [[_TURN_SIGMA] * 3 + [_SHIFT_SIGMA * depth] * 3 + [1e-7 if c.distortion.any() else _FOCAL_SIGMA] for c in self.given]  # fmt: skip
+        pose = [_TURN_SIGMA] * 3 + [_SHIFT_SIGMA * depth] * 3
+        sigmas = [[*pose, 1e-7 if c.distortion.any() else _FOCAL_SIGMA] for c in self.given]
         stiffness = self.zoom.new_zeros(6 * views + len(lenses))
         stiffness[columns] = self.zoom.new_tensor(sigmas) ** -2
 
@@ -116,7 +133,15 @@ class Bundle:
 
     def _cost(self, scale: float) -> float:
         """Cauchy's, with a pixel as the ties' standard deviation."""
-        return scale**2 * float((self.errors() / scale).square().log1p().nansum())
+        cost = scale**2 * (self.errors() / scale).square().log1p().nansum()
+        return float(cost + self._gaps(self._residuals()[0]).square().log1p().sum())
+
+    def _gaps(self, local: Tensor) -> Tensor:
+        """From each point to its planes, (P, K)."""
+        if self.planes is None:
+            return local[..., :0]
+        points = torch.where(self.planes.attached[..., None], local, self.points[:, None])
+        return (self.planes.normal * points).sum(2) - self.planes.offset
 
     def _solve(
         self, columns: Tensor, stiffness: Tensor, moved: Tensor, scale: float, damping: float
@@ -129,10 +154,29 @@ class Bundle:
         xy = local[..., :2] / depth
         by_local = torch.cat([torch.eye(2).expand(*photo.shape, 2, 2), -xy[..., None]], 3)
         by_local *= (gain / depth)[..., None]
+        by_zoom, residual = (gain * xy)[..., None], (residual * root[..., None])[..., None]
         by_point = by_local @ self.rotation[photo]
+        by_shift = -by_point
+        if self.planes is not None:
+            gaps = self._gaps(local)[..., None, None]
+            root = (1 + gaps.square()).rsqrt()
+            normal, attached = (
+                self.planes.normal[:, :, None] * root,
+                self.planes.attached[..., None, None],
+            )
+            in_scene = torch.where(attached, normal @ self.rotation[photo], normal)
+            by_local, by_point, by_shift, by_zoom, residual = (
+                torch.cat(rows, 2)
+                for rows in (
+                    (by_local, normal * attached),
+                    (by_point, in_scene),
+                    (by_shift, -in_scene * attached),
+                    (by_zoom, 0 * gaps),
+                    (residual, root * gaps),
+                )
+            )
         by_turn = torch.linalg.cross(local[..., None, :], by_local)
-        by_camera = torch.cat([by_turn, -by_point, (gain * xy)[..., None]], 3)
-        residual = (residual * root[..., None])[..., None]
+        by_camera = torch.cat([by_turn, by_shift, by_zoom], 3)
 
         own = (by_point.mT @ by_point).sum(1)
         floor = own.diagonal(dim1=1, dim2=2).mean(1)[:, None, None] * (damping + 1e-6) + 1e-30

@@ -12,9 +12,10 @@ from ffx import ops
 from ffx.ops.registry import Buffer
 
 GRID_SIDE = 128
-LEVELS, COARSEST, HIDDEN = 8, 24, [64]
+_LEVELS, _COARSEST, _HIDDEN = 8, 24, [32, 32]
+#: In each level. The CPU's table is about the size of its last cache.
+_CPU_ENTRIES, _GPU_ENTRIES = 2**18, 2**20
 _MOST_SAMPLES = 96
-DENSITY_GAIN = 1.0
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,11 @@ class Pace:
 
 
 class Trace(NamedTuple):
-    """The rays' totals; and their samples' points, features and log densities."""
+    """The rays' totals; and their samples' points and features."""
 
     totals: Tensor
     points: Tensor
     features: Tensor
-    logits: Tensor
 
 
 @dataclass(eq=False)
@@ -48,19 +48,19 @@ class Field:
     widths: list[int]
 
     @classmethod
-    def create(cls, finest: float, entries: int, seed: int, device: torch.device) -> "Field":
+    def create(cls, finest: float, seed: int, device: torch.device) -> "Field":
         generator = torch.Generator().manual_seed(seed)
-        growth = (max(finest, 2 * COARSEST) / COARSEST) ** (1 / (LEVELS - 1))
-        widths = [4 * LEVELS, *HIDDEN, 16]
+        entries = _CPU_ENTRIES if device.type == "cpu" else _GPU_ENTRIES
+        growth = (max(finest, 2 * _COARSEST) / _COARSEST) ** (1 / (_LEVELS - 1))
+        widths = [4 * _LEVELS, *_HIDDEN, 16]
         matrices = [
             torch.randn(rows * columns, generator=generator) * math.sqrt(1 / rows)
             for rows, columns in pairwise(widths)
         ]
-        matrices[-1].view(-1, 16)[:, 3] *= DENSITY_GAIN
-        matrices[-1].view(-1, 16)[:, 4:] = 0
-        table = 2e-4 * (torch.rand((LEVELS, entries, 4), generator=generator) - 0.5)
+        matrices[-1].view(-1, 16)[:, 4:] = 0  # no shading at first
+        table = 2e-4 * (torch.rand((_LEVELS, entries, 4), generator=generator) - 0.5)
         occupied = torch.zeros((GRID_SIDE, GRID_SIDE, GRID_SIDE // 32), dtype=torch.int32)
-        resolutions = [round(COARSEST * growth**level) for level in range(LEVELS)]
+        resolutions = [round(_COARSEST * growth**level) for level in range(_LEVELS)]
         return cls(occupied, table, resolutions, torch.cat(matrices), widths).to(device)
 
     def to(self, device: torch.device) -> "Field":
@@ -89,7 +89,7 @@ class Field:
         features = ops.hash_encode(points, self.table, self.resolutions).requires_grad_()
         outputs = ops.fused_mlp(features, self.weights, self.widths)
         totals = ops.composite(outputs, positions, rays, ends, pace.step)
-        return Trace(totals, points, features, outputs.detach()[:, 3])
+        return Trace(totals, points, features)
 
     def _tracing(
         self, pace: Pace

@@ -26,7 +26,7 @@ from ffx.nerf.run import Layout, Nerf, View
 from ffx.nerf.sightings import Sightings
 from ffx.nerf.space import Space
 from ffx.nerf.supply import Supply
-from ffx.nerf.survey import in_scale, survey
+from ffx.nerf.survey import Survey, survey
 from ffx.photos import Photo, load_photos, names_of
 from ffx.photos.photo import MASKED
 from ffx.photos.unposed import fingerprint
@@ -34,8 +34,8 @@ from ffx.reference.rays import points_on, position_at
 
 _SAVE_EVERY_SECONDS = 30
 _TIES = "ties.safetensors"
-ENTRIES = {"cpu": 2**18, "cuda": 2**20}
-FINEST = 1.0
+#: Matching only shows the way. A depth sensor's confidence goes up to 1.
+_MATCH_CONFIDENCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -97,55 +97,62 @@ class Fitter:
         self.gallery = gallery = Gallery(photos, options.megapixels)
 
         if earlier:
-            refined, scale = [view.camera for view in earlier.views], earlier.scale
+            refined, (given, better) = [view.camera for view in earlier.views], earlier.tie_errors
             ties = Sightings(**read_safetensors(self.folder / _TIES, stored.MODEL)[0])
+            found = Survey(refined, earlier.scale, ties, (given, better))
         else:
             with naming(capture):
                 found = survey(gallery, torch.tensor(fitted), options.use_depth)
-            refined, scale, ties = found.cameras, found.scale, found.ties
         photos = [
-            replace(photo, camera=in_scale(photo.camera, scale)).placed(camera)
-            for photo, camera in zip(gallery.photos, refined, strict=True)
+            replace(photo, camera=photo.camera.in_scale(found.scale)).placed(camera)
+            for photo, camera in zip(gallery.photos, found.cameras, strict=True)
         ]
         cameras = _fitted_cameras(gallery, photos, fitted)
         measured = Sightings.measured(
             {i: p for i, p in enumerate(photos) if fitted[i] and options.use_depth}
         )
-        surfaces = measured if len(measured.points) > len(ties.points) else ties
-        with naming(capture):
-            space = earlier.space if earlier else Space.of(list(cameras.values()), surfaces)
-        guides = Sightings.joined([ties, stereo_depth(gallery, cameras, space)])
-        supply = Supply(gallery, cameras, space, [measured, guides], device)
-
         if earlier:
-            self.layout, field = earlier, Nerf.load(run, device).field
+            resumed = Nerf.load(run, device)
+            space, field = earlier.space, resumed.field
         else:
-            entries = ENTRIES.get(device.type, ENTRIES["cpu"])
-            field = Field.create(_finest(space, cameras), entries, options.seed, device)
-            names = names_of([photo.path for photo in photos])
-            views = [
-                View(name, p.camera, used, str(p.snapshot.resolve()) if p.snapshot else None)
-                for name, p, used in zip(names, photos, fitted, strict=True)
-            ]
-            transparent = any(_see_through(image) for image in gallery.images[:8])
-            self.layout = Layout(
-                source,
-                views,
-                space,
-                scale,
-                list(found.errors),
-                transparent,
-                field.resolutions,
-                field.widths,
-            )
-            write_weights(self.folder / _TIES, stored.MODEL, ties._asdict())
-            self.layout.save(self.folder)
+            with naming(capture):
+                surfaces = max(measured, found.ties, key=lambda seen: len(seen.points))
+                space = Space.of(list(cameras.values()), surfaces)
+            field = Field.create(_finest(space, cameras), options.seed, device)
+        self.layout = earlier or self._start(source, photos, fitted, found, space, field)
+
+        matched = Sightings.joined([found.ties, stereo_depth(gallery, cameras, space)])
+        matched = matched._replace(confidence=matched.confidence * _MATCH_CONFIDENCE)
+        supply = Supply(gallery, cameras, space, [measured, matched], device)
         occupancy = Occupancy(space, list(cameras.values()), device)
         self.learner = Learner(field, supply, occupancy, space.step, options.seed)
         if earlier:
             state, notes = read_safetensors(self.folder / stored.CHECKPOINT, stored.MODEL)
             self.learner.restore(state)
-            self.learner.pace, self.seconds = Nerf.load(run).pace, float(notes["seconds"])
+            self.learner.pace, self.seconds = resumed.pace, float(notes["seconds"])
+
+    def _start(
+        self,
+        source: dict[str, Any],
+        photos: list[Photo],
+        fitted: list[bool],
+        found: Survey,
+        space: Space,
+        field: Field,
+    ) -> Layout:
+        names = names_of([photo.path for photo in photos])
+        views = [
+            View(name, photo.camera, used, str(photo.path.absolute()), photo.in_snapshot)
+            for name, photo, used in zip(names, photos, fitted, strict=True)
+        ]
+        transparent = any(map(_see_through, self.gallery.images[:8]))
+        network = field.resolutions, field.widths
+        layout = Layout(
+            source, views, space, found.scale, list(found.errors), transparent, *network
+        )
+        write_weights(self.folder / _TIES, stored.MODEL, found.ties._asdict())
+        layout.save(self.folder)
+        return layout
 
     @property
     def steps(self) -> int:
@@ -180,7 +187,7 @@ class Fitter:
         write_weights(path, stored.MODEL, tensors | self.learner.state(), seconds=seconds, **notes)
 
     def measure(self) -> dict[str, Any]:
-        """Writes and returns the metrics. PSNR is on the photos left out, at the size of the fit."""
+        """Writes and returns the metrics. PSNR is on the photos left out, as they were shrunk."""
         scores = {}
         for index, view in enumerate(self.layout.views):
             if not view.fitted:
@@ -232,14 +239,14 @@ def _fitted_cameras(gallery: Gallery, photos: list[Photo], fitted: list[bool]) -
 
 
 def _finest(space: Space, cameras: dict[int, Camera]) -> float:
-    """The resolution whose cells match the pixels, on the surfaces that are seen most closely."""
+    """The resolution whose cells are a pixel wide, on the usual surface."""
     footprints = []
     for camera in list(cameras.values())[:: len(cameras) // 16 + 1]:
         points = space.in_view(camera).float()
         distance = points.norm(dim=1)
         rays = space.rays(camera, points / distance[:, None])
         footprints.append(points_on(rays, position_at(distance / space.unit))[3])
-    return min(FINEST / float(torch.cat(footprints).nanquantile(0.5)), 2**16)
+    return min(1 / float(torch.cat(footprints).nanquantile(0.5)), 2**16)
 
 
 def _masked(image: torch.Tensor) -> torch.Tensor:

@@ -14,13 +14,16 @@ from ffx.nerf.supply import DepthRays, PixelRays, Supply
 from ffx.reference.rays import CONE, SHADE, START
 
 ROUND = 16
-SAMPLES = {"cpu": 20_000, "cuda": 500_000}
-RATE, FINAL_RATE, MLP_RATE, MEMORY, DECAY = 0.06, 0.03, 0.15, 0.95, 0.01
-FIRST_STEP, SHARPEN_BY = 1 / 24, 0.3
-FIRST_LOGIT, LAST_LOGIT = -2.0, 0.5
-BLUR = 8.0
-SHADE_FROM = 0.5
-GAIN_RATE = 0.03
+_CPU_SAMPLES, _GPU_SAMPLES = 30_000, 500_000
+#: The table's rate falls to a hundredth. The MLP's and the exposures' are shares of it.
+_RATE, _LAST_RATE_SHARE, _RATE_SHARES = 0.08, 0.01, (0.08, 0.03)
+_MEMORY, _DECAY = 0.95, 0.1
+#: Over this share of the fit, steps and cones narrow from so many times their final size, and the
+#: least density rises: the coarse shape settles before any detail.
+_SHARPENING, _FIRST_STEP, _FIRST_CONE = 0.15, 3.0, 2.0
+_FIRST_LOGIT, _LAST_LOGIT = -4.0, -1.0
+#: A change of colour with the viewpoint can pass for parallax, so it waits for the shape.
+_SHADING_FROM = 0.5
 
 
 class Learner:
@@ -39,38 +42,42 @@ class Learner:
         self.parameters = {"table": field.table, "weights": field.weights, "gains": self.gains}
         groups = [{"params": [tensor.requires_grad_()]} for tensor in (field.weights, self.gains)]
         self.adam = torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-12, fused=True)
-        self.samples = SAMPLES.get(field.table.device.type, SAMPLES["cpu"])
-        self.rounds, self.triples, self.pace = 0, self.samples // 200, Pace(FIRST_STEP, FIRST_LOGIT)
+        self.samples = _CPU_SAMPLES if field.table.is_cpu else _GPU_SAMPLES
+        self.rounds, self.triples, self.pace = 0, self.samples // 200, Pace(last_step, _FIRST_LOGIT)
 
     def round(self, progress: float) -> float:
         """Takes a round of steps at this share of the fit, and returns their colour error."""
         field, device = self.field, self.gains.device
         generator = torch.Generator(device).manual_seed(self.rounds * 7919 + self.seed)
-        # Long steps and wide cones at first: the coarse shape settles before any detail.
-        sharp = min(progress / SHARPEN_BY, 1) ** 0.5
-        step = FIRST_STEP * (self.last_step / FIRST_STEP) ** sharp
-        self.pace = Pace(step, FIRST_LOGIT + (LAST_LOGIT - FIRST_LOGIT) * sharp)
-        self.occupancy.refresh(field, self.rounds, 2 * self.samples, generator)
-        field.occupied = self.occupancy.bits(self.pace.least_logit)
+        sharp = min(progress / _SHARPENING, 1) ** 0.5
+        step = self.last_step * _FIRST_STEP ** (1 - sharp)
+        self.pace = Pace(step, _FIRST_LOGIT + (_LAST_LOGIT - _FIRST_LOGIT) * sharp)
+        self.occupancy.refresh(
+            field, self.pace.least_logit, self.rounds, 2 * self.samples, generator
+        )
 
         fall = (1 + math.cos(math.pi * progress)) / 2
-        rate = RATE * (FINAL_RATE + (1 - FINAL_RATE) * fall) * min((self.rounds + 1) / 4, 1)
-        for group, share in zip(self.adam.param_groups, (MLP_RATE, GAIN_RATE), strict=True):
+        rate = (
+            _RATE
+            * (_LAST_RATE_SHARE + (1 - _LAST_RATE_SHARE) * fall)
+            * min((self.rounds + 1) / 4, 1)
+        )
+        for group, share in zip(self.adam.param_groups, _RATE_SHARES, strict=True):
             group["lr"] = rate * share
         results = []
         for pixels, depths, backdrop in self._batches(generator):
             rays = torch.cat([pixels.rays.flatten(0, 1), *(part.rays for part in depths)])
             rays[:, START] += step * torch.rand(len(rays), generator=generator, device=device)
-            rays[:, CONE] *= BLUR ** (1 - sharp)
-            rays[:, SHADE] *= progress >= SHADE_FROM
-            results.append(self.step(rays, pixels, depths, backdrop, rate, progress))
+            rays[:, CONE] *= _FIRST_CONE ** (1 - sharp)
+            rays[:, SHADE] *= progress >= _SHADING_FROM
+            results.append(self._step(rays, pixels, depths, backdrop, rate, progress))
         errors, counts = zip(*results, strict=True)
         wanted = self.triples * self.samples * ROUND / max(sum(counts), 1)
         self.triples = int(min(max(wanted, 16), 2 * self.triples, self.samples / 10))
         self.rounds += 1
         return float(torch.stack(errors).mean())
 
-    def step(
+    def _step(
         self,
         rays: Tensor,
         pixels: PixelRays,
@@ -83,23 +90,23 @@ class Learner:
         traced = self.field.trace(rays, self.pace)
         if traced is None:
             return pixels.colour[..., :3].square().mean(), 0
-        totals, points, features, logits = traced
+        totals, points, features = traced
         seen, *measured = totals.split([pixels.used.numel(), *(len(part.rays) for part in depths)])
         seen = seen.view(3, -1, totals.shape[1])
         gains = (self.gains - self.gains.mean(0)).exp().index_select(0, pixels.view)
         loss, error = losses.colour_error(seen, pixels, gains, backdrop)
-        loss = loss + losses.roughness(seen, pixels, progress)
+        loss = loss + losses.implausibility(seen, pixels, progress)
         for part, depth in zip(measured, depths, strict=True):
             loss = loss + losses.depth_weight(progress) * losses.depth_error(part, depth)
         field = self.field
         grad, *others = torch.autograd.grad(loss, [features, field.weights, self.gains])
         ops.step_table(
-            field.table, self.squares, points, field.resolutions, grad, rate, MEMORY, DECAY
+            field.table, self.squares, points, field.resolutions, grad, rate, _MEMORY, _DECAY
         )
         field.weights.grad, self.gains.grad = (other.nan_to_num_(0, 0, 0) for other in others)
         self.adam.step()
-        self.occupancy.note(points[:, ::3], logits[::3])
-        return error.detach(), len(logits)
+        self.occupancy.note(points[:, ::2], None, self.rounds)
+        return error.detach(), len(features)
 
     def _batches(
         self, generator: torch.Generator
@@ -123,14 +130,13 @@ class Learner:
             for index, values in self.adam.state_dict()["state"].items()
             for name, value in values.items()
         }
-        logits = self.occupancy.logits.clamp_min(-1e30)
         counters = torch.tensor([self.rounds, self.triples])
-        own = {"squares": self.squares, "logits": logits, "counters": counters}
+        own = {"squares": self.squares, "found": self.occupancy.found, "counters": counters}
         return self.parameters | moments | own
 
     @torch.no_grad()
     def restore(self, state: dict[str, Tensor]) -> None:
-        own = {"squares": self.squares, "logits": self.occupancy.logits}
+        own = {"squares": self.squares, "found": self.occupancy.found}
         for name, tensor in (self.parameters | own).items():
             tensor.copy_(state[name])
         self.rounds, self.triples = state["counters"].tolist()

@@ -1,4 +1,4 @@
-"""What a field is fitted to."""
+"""What a field is fitted to. Positions along a ray are about the log of the distance."""
 
 import math
 
@@ -7,45 +7,56 @@ from torch import Tensor
 from torch.nn import functional
 
 from ffx.nerf.supply import DepthRays, PixelRays
-from ffx.reference.rays import COLOUR, OPACITY, POSITION, SPREAD, distance_at
+from ffx.reference.rays import COLOUR, OPACITY, POSITION, SPREAD, START, distance_at
 
-SPREAD_WEIGHT, BEND_WEIGHT = 0.005, 0.003
-DEPTH_SCALE = 0.02
-DEPTH = 1.0
-ALIKE = 0.05
-LOSS, KNEE, RAMP = 0.2, 0.01, 0.5
-
-
-def colour_error(totals: Tensor, batch: PixelRays, gains: Tensor, backdrop: Tensor) -> Tensor:
-    """The mean squared error. A random backdrop makes a ray as opaque as its pixel is."""
-    shown = (
-        totals[..., COLOUR] * gains
-        + (batch.colour[..., 3:] - totals[..., OPACITY, None]) * backdrop
-    )
-    squares = (shown - batch.colour[..., :3]).square() * batch.used[..., None]
-    return LOSS * (squares.mean(2) + KNEE**2).sqrt().mean(), squares.detach().mean()
+#: Errors count as squares below these, and linearly above: faint texture must count too.
+_COLOUR_KNEE, _DEPTH_KNEE = 0.02, 0.005
+_COLOUR_WEIGHT, _SPREAD_WEIGHT, _BEND_WEIGHT, _NEAR_WEIGHT = 0.2, 0.025, 0.02, 0.02
+#: Pixels whose colours differ by less than this are probably on one surface.
+_ALIKE = 0.02
+#: Surfaces this soon after a ray's start are nearer than any that were surveyed.
+_TOO_NEAR = 0.6
 
 
-def roughness(totals: Tensor, batch: PixelRays, progress: float) -> Tensor:
-    """Fog, and surfaces that bend where their colour does not change."""
-    solid = (totals[..., OPACITY].detach() > 0.5) * batch.used
-    position = totals[..., POSITION] / totals[..., OPACITY].clamp_min(0.1)
+def colour_error(
+    totals: Tensor, batch: PixelRays, gains: Tensor, backdrop: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The loss, and the mean squared error. A random backdrop makes rays as opaque as pixels."""
+    missing = batch.colour[..., 3:] - totals[..., OPACITY, None]
+    errors = totals[..., COLOUR] * gains + missing * backdrop - batch.colour[..., :3]
+    squares = errors.square().mean(2) * batch.used
+    return _COLOUR_WEIGHT * (squares + _COLOUR_KNEE**2).sqrt().mean(), squares.detach().mean()
+
+
+def implausibility(totals: Tensor, batch: PixelRays, progress: float) -> Tensor:
+    """Fog, floaters before the lens, and surfaces that bend where their colour does not change."""
+    opacity = totals[..., OPACITY]
+    position = totals[..., POSITION] / opacity.clamp_min(0.1)
+    too_near = (batch.rays[..., START] + _TOO_NEAR - position).relu() * opacity.detach()
+
     # On a plane, inverse depth is linear in the pixel.
     before, middle, after = 1 / (distance_at(position) * batch.forward.clamp_min(0.1))
     bend = (before + after - 2 * middle).abs() / middle.detach().clamp_min(1)
     contrast = (batch.colour[::2] - batch.colour[1]).abs().sum((0, 2)) / 6
-    alike = (-contrast / ALIKE).exp() * solid.prod(0)
+    alike = (-contrast / _ALIKE).exp() * ((opacity > 0.5) * batch.used).prod(0)
+
+    # Fog is how a surface moves to its place, so it is tolerated at first.
+    spread = min(2 * progress, 1) ** 2 * totals[..., SPREAD].mean()
     return (
-        min(progress / RAMP, 1) ** 2 * SPREAD_WEIGHT * totals[..., SPREAD].mean()
-        + BEND_WEIGHT * (alike * bend).mean()
+        _SPREAD_WEIGHT * spread
+        + _NEAR_WEIGHT * too_near.mean()
+        + _BEND_WEIGHT * (alike * bend).mean()
     )
 
 
 def depth_error(totals: Tensor, batch: DepthRays) -> Tensor:
-    """Squared while small, and then linear. It is about the relative error in distance."""
-    error = totals[:, POSITION] - batch.position * totals[:, OPACITY]
-    robust = functional.huber_loss(error, torch.zeros_like(error), "none", DEPTH_SCALE)
-    return DEPTH * 2 * (robust * batch.confidence).mean()
+    """A ray should end, all at once, where its point is."""
+    opacity = totals[:, OPACITY]
+    error = totals[:, POSITION] - batch.position * opacity
+    miss = functional.smooth_l1_loss(
+        error, torch.zeros_like(error), reduction="none", beta=_DEPTH_KNEE
+    )
+    return ((miss + 0.1 * totals[:, SPREAD] + (1 - opacity).square()) * batch.confidence).mean()
 
 
 def depth_weight(progress: float) -> float:

@@ -12,45 +12,60 @@ from ffx.nerf.field import GRID_SIDE, Field
 from ffx.nerf.space import Space
 from ffx.reference.rays import LAST_POSITION, START, points_on
 
-#: A cell's log density is remembered up to this, and falls by the other at each later look.
-_HIGHEST, _FORGETTING = 4.0, 0.7
+#: A cell stays occupied for this many rounds after it was last found dense. The span grows with
+#: the fit's age: fog must clear quickly at first, and rarely seen surfaces must last later.
+_SHORTEST_MEMORY, _LONGEST_MEMORY = 3, 64
 _COARSE = 4
+_NEVER = -(2**30)
 
 
 class Occupancy:
     """Attributes:
-    logits: (side³,), the highest log density of late in each cell; −inf where no camera looks.
+    found: (side³,), the round in which each cell was last found dense. One more takes the misses.
     """
 
     def __init__(self, space: Space, cameras: Sequence[Camera], device: torch.device) -> None:
-        footprints = _footprints(space, cameras).to(device)
-        self.cells = footprints.isfinite().nonzero()[:, 0]
-        self.footprints = footprints[self.cells]
-        self.logits = torch.where(footprints.isfinite(), 0, -torch.inf)
+        self.footprints = _footprints(space, cameras).to(device)
+        visible = self.footprints.isfinite()
+        self.cells = visible.nonzero()[:, 0]
+        self.found = torch.where(functional.pad(visible, (0, 1)), 0, _NEVER).int()
 
-    def note(self, points: Tensor, logits: Tensor) -> None:
-        """Takes in samples. Rays find thin things that a random point in their cell would miss."""
-        self.logits.scatter_reduce_(
-            0, _cell_of(points, GRID_SIDE), logits.clamp_max(_HIGHEST), "amax"
+    def note(self, points: Tensor, dense: Tensor | None, turn: int) -> None:
+        """Marks the cells of points (4, N), or of the `dense` ones among them."""
+        cells = _cell_of(points, GRID_SIDE)
+        self.found.index_fill_(
+            0, cells if dense is None else cells.where(dense, GRID_SIDE**3), turn
         )
 
     @torch.no_grad()
-    def refresh(self, field: Field, turn: int, most: int, generator: torch.Generator) -> None:
-        """Looks at the field in up to `most` cells, and in others on the next turn."""
-        stride = -(-len(self.cells) // most) | 1
-        cells, footprints = (
-            part[turn % stride :: stride] for part in (self.cells, self.footprints)
-        )
-        corners = torch.stack([cells, cells // GRID_SIDE, cells // GRID_SIDE**2]) & GRID_SIDE - 1
-        within = torch.rand(corners.shape, generator=generator, device=cells.device)
-        logits = field.outputs(torch.cat([(corners + within) / GRID_SIDE, footprints[None]]))[:, 3]
-        self.logits[cells] = (self.logits[cells] - _FORGETTING).maximum(logits.clamp_max(_HIGHEST))
+    def refresh(
+        self, field: Field, least_logit: float, turn: int, count: int, generator: torch.Generator
+    ) -> None:
+        """Sets `field.occupied`, after a look at the field in `count` places.
 
-    def bits(self, least_logit: float) -> Tensor:
-        """As `Field.occupied`."""
+        Most are in or beside occupied cells, since that is where surfaces grow.
+        """
+        device = self.cells.device
+
+        def pick(cells: Tensor, count: int) -> Tensor:
+            return cells.take(
+                torch.randint(len(cells), (count,), generator=generator, device=device)
+            )
+
+        oldest = turn - min(_SHORTEST_MEMORY + turn // 5, _LONGEST_MEMORY)
+        occupied = (self.found[:-1] >= oldest).nonzero()[:, 0]
+        near = pick(occupied if len(occupied) else self.cells, 3 * count // 4)
+        cells = torch.cat([near, pick(self.cells, count // 4)])
+        corners = torch.stack([cells, cells // GRID_SIDE, cells // GRID_SIDE**2]) & GRID_SIDE - 1
+        offsets = 2 * torch.rand(corners.shape, generator=generator, device=device) - 0.5
+        points = (corners + offsets) / GRID_SIDE
+        footprints = self.footprints.take(_cell_of(points, GRID_SIDE))
+        logits = field.outputs(torch.cat([points, footprints[None]]))[:, 3]
+        self.note(points, (logits >= least_logit) & footprints.isfinite(), turn)
+
         # One product moves the lowest bit of each of eight bytes into the highest byte.
-        eights = (self.logits >= least_logit).view(torch.int64) * 0x0102040810204080 >> 56
-        return eights.to(torch.uint8).view(torch.int32).view(GRID_SIDE, GRID_SIDE, -1)
+        eights = (self.found[:-1] >= oldest).view(torch.int64) * 0x0102040810204080 >> 56
+        field.occupied = eights.to(torch.uint8).view(torch.int32).view_as(field.occupied)
 
 
 def _cell_of(points: Tensor, side: int) -> Tensor:

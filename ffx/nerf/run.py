@@ -17,7 +17,6 @@ from ffx.inputs import Device
 from ffx.models.weights import read_safetensors
 from ffx.nerf.field import Field, Pace
 from ffx.nerf.space import Space
-from ffx.nerf.survey import in_scale
 from ffx.photos import names_of, read_cameras
 from ffx.reference import rays as ray
 
@@ -33,13 +32,15 @@ class View:
 
     Attributes:
         fitted: false if it was left out of the fit.
-        snapshot: the folder of the snapshot whose main image it is.
+        path: where the photo was.
+        in_snapshot: whether it is a snapshot's main image.
     """
 
     name: str
     camera: Camera
     fitted: bool
-    snapshot: str | None = None
+    path: str
+    in_snapshot: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,18 +147,25 @@ class Nerf:
     def cameras_from(self, transforms_json: PathLike) -> dict[str, Camera]:
         """The cameras in a file whose poses are in the capture's frame."""
         listed = read_cameras(transforms_json, self.layout.views[0].camera.size)
-        cameras = (in_scale(camera, self.layout.scale) for _, camera in listed)
+        cameras = (camera.in_scale(self.layout.scale) for _, camera in listed)
         return dict(zip(names_of([path for path, _ in listed]), cameras, strict=True))
 
-    def render(self, camera: Camera, exposed_as: Camera | None = None) -> Rendering:
-        """What a camera sees, with the exposure of the photos nearest to it, or to `exposed_as`."""
+    def render(
+        self, camera: Camera, exposed_as: Camera | None = None, fineness: int = 2
+    ) -> Rendering:
+        """What a camera sees, with the exposure of the photos nearest to it, or to `exposed_as`.
+
+        Args:
+            fineness: the samples to each of the fit's steps. More give finer depth, and lower AO.
+        """
+        pace = Pace(self.pace.step / fineness, self.pace.least_logit)
         (width, height), device = camera.size, self.field.table.device
         space, gain = self.layout.space, self._gain(exposed_as or camera).to(device)
         maps = torch.empty((6, height * width), device=device)
         bands = pixel_grid(height, width, device).view(-1, 2).split(_RAYS_AT_ONCE)
         for pixels, out in zip(bands, maps.split(_RAYS_AT_ONCE, 1), strict=True):
             directions = camera.unproject(pixels)
-            totals = self.field.render(space.rays(camera, directions), self.pace).T
+            totals = self.field.render(space.rays(camera, directions), pace).T
             colour, opacity = totals[ray.COLOUR] * gain[:, None], totals[ray.OPACITY]
             filled = (
                 colour + (1 - opacity)

@@ -18,8 +18,10 @@ from ffx.reference import rays as ray
 _MOST_POINTS, _FEWEST_POINTS = 3000, 30
 #: Rays start at this share of the distance to the nearest things in view.
 _NEAR_SHARE = 0.5
-SHADING = 0.1
-WIDEST, STEP_PIXELS, LONGEST_STEP = 0.3, 1.0, 1 / 48
+#: Photos further apart than this share of the depth seldom see the same side of a thing.
+_WIDEST_BASELINE = 0.3
+_SHORTEST_STEP, _LONGEST_STEP = 1 / 1024, 1 / 64
+_SHADING = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +72,9 @@ class Space:
 
     @property
     def step(self) -> float:
-        """The step along a ray that other photos of the same surface can just tell apart."""
-        parallax = min(self.wander / self.unit, WIDEST) / self.cone
-        return min(max(STEP_PIXELS / parallax, 1 / 1024), LONGEST_STEP)
+        """The step along a ray that moves a point by about a pixel in other photos."""
+        parallax = min(self.wander / self.unit, _WIDEST_BASELINE) / self.cone
+        return min(max(1 / parallax, _SHORTEST_STEP), _LONGEST_STEP)
 
     def in_view(self, camera: Camera) -> Tensor:
         """The points (N, 3) in a camera's frame that it looks at; all, if it looks at few."""
@@ -91,7 +93,7 @@ class Space:
         shared[ray.START] = ray.position_at(near / self.unit)
         # Levels finer than any photo's pixels were never fitted.
         shared[ray.CONE] = max(1 / camera.focal, self.cone)
-        shared[ray.SHADE] = SHADING * shade / (1 + shade.square().sum() / 4).sqrt()
+        shared[ray.SHADE] = _SHADING * shade / (1 + shade.square().sum() / 4).sqrt()
         shared[ray.UNIT] = self.unit / self.radius
         return shared
 
@@ -106,7 +108,7 @@ class Space:
         return ((points - points.new_tensor(self.centre)) / self.radius).float()
 
     def rays_to(self, seen: Sightings, shared: Tensor) -> tuple[Tensor, Tensor]:
-        """The rays (N, 12) of sightings, given each photo's `ray_from`; and the points' positions."""
+        """The rays (N, 12) of sightings, given each photo's `ray_from`; and their positions."""
         offsets, rays = (seen.points - seen.origins).float(), shared[seen.photo]
         rays[:, ray.ORIGIN] = self.local(seen.origins)
         rays[:, ray.DIRECTION] = functional.normalize(offsets, eps=1e-30)

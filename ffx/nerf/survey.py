@@ -1,7 +1,5 @@
 """What is learned before a fit: whether the poses hold, the scale, and where the scene is."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,20 +8,17 @@ from torch import Tensor
 from torch.nn import functional
 
 from ffx.geometry import Camera
-from ffx.geometry.camera import transform_points
 from ffx.nerf.bundle import Bundle
 from ffx.nerf.gallery import Gallery
+from ffx.nerf.sensed import metres_per_unit, planes_near
 from ffx.nerf.sightings import Sightings
 from ffx.nerf.ties import Ties, find_ties
-from ffx.photos import Photo
 
 _FEWEST_POINTS = 30
 #: As shares of the focal length: the error of a good tie, and of poses that are plain wrong.
 _GOOD_ERROR, _HOPELESS_ERROR = 0.003, 0.06
 #: Poses are replaced only if adjusting them leaves less than this share of the error.
 _WORTHWHILE = 0.7
-#: Poses whose scale is this near to the depth maps' are taken to be in metres already.
-_METRIC_WITHIN = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +32,7 @@ class Survey:
     cameras: list[Camera]
     scale: float
     ties: Sightings
-    errors: tuple[float, float]
+    errors: tuple[float | None, float | None]
 
 
 def survey(gallery: Gallery, fitted: Tensor, use_depth: bool) -> Survey:
@@ -46,7 +41,7 @@ def survey(gallery: Gallery, fitted: Tensor, use_depth: bool) -> Survey:
     cameras = [photo.camera for photo in photos]
     ties = find_ties(gallery, cameras)
     if len(ties.photo) < _FEWEST_POINTS:
-        return Survey(cameras, 1.0, Sightings.joined([]), (math.nan, math.nan))
+        return Survey(cameras, 1.0, Sightings.joined([]), (None, None))
 
     bundle, focal = Bundle.of(cameras, ties), float(np.median([c.focal for c in cameras]))
     before = after = float(bundle.errors().nanmedian())
@@ -60,17 +55,16 @@ def survey(gallery: Gallery, fitted: Tensor, use_depth: bool) -> Survey:
             "the cameras. Check the poses' axes, that they go from camera to world, the focal "
             "length, and which photo each belongs to"
         )
+    sensed = {i: p for i, p in enumerate(photos) if use_depth and fitted[i] and p.depth}
+    scale = metres_per_unit(bundle, sensed)
+    bundle = Bundle.of([camera.in_scale(scale) for camera in cameras], ties)
+    # Photos alone hardly tell a longer lens from a deeper scene, nor where a sensor was.
+    for _ in range(2 if sensed and after < before else 0):
+        bundle = replace(bundle, planes=planes_near(bundle, sensed)).adjusted()
+        after = float(bundle.errors().nanmedian())
     bundle = bundle.seen_by(Ties(torch.where(fitted[ties.photo], ties.photo, -1), ties.xy))
     seen = _sightings(bundle, _GOOD_ERROR * max(focal, 300), focal)
-    scale = _metres_per_unit(photos, cameras, seen) if use_depth else 1.0
-    seen = seen._replace(points=seen.points * scale, origins=seen.origins * scale)
-    return Survey([in_scale(camera, scale) for camera in cameras], scale, seen, (before, after))
-
-
-def in_scale(camera: Camera, scale: float) -> Camera:
-    pose = camera.camera_from_rig.copy()
-    pose[:3, 3] *= scale
-    return replace(camera, camera_from_rig=pose, floating=False)
+    return Survey(bundle.cameras(), scale, seen, (before, after))
 
 
 def _sightings(bundle: Bundle, tolerance: float, focal: float) -> Sightings:
@@ -86,30 +80,3 @@ def _sightings(bundle: Bundle, tolerance: float, focal: float) -> Sightings:
     point, place = (seen & (sound & (count > (2 if enough else 1)))[:, None]).nonzero().T
     photo, confidence = bundle.ties.photo[point, place], 1 / (1 + (15 / (fan * focal)).square())
     return Sightings(bundle.points[point], photo, bundle.position[photo], confidence[point])
-
-
-def _metres_per_unit(photos: Sequence[Photo], cameras: Sequence[Camera], seen: Sightings) -> float:
-    """Compares the tie points with the depth that was measured in their direction."""
-    measured = [index for index in seen.photo.unique().tolist() if photos[index].depth]
-    maps = {}
-    for index in measured[:: len(measured) // 30 + 1]:
-        source = photos[index].depth
-        assert source is not None
-        maps[index] = source.read()
-    scale = 1.0
-    # The depth camera's offset is in metres, so it counts only once the scale is roughly known.
-    for offset in (0, 1, 1):
-        ratios = [torch.zeros(0)]
-        for index, (camera, distance, confidence) in maps.items():
-            local = transform_points(
-                cameras[index].camera_from_rig, seen.points[seen.photo == index]
-            )
-            points = transform_points(in_scale(camera, offset).camera_from_rig, scale * local)
-            pixels = camera.project(points).round()
-            inside = ((pixels >= 0) & (pixels < torch.tensor(camera.size))).all(1)
-            x, y = pixels[inside].long().T
-            ratios.append((distance[y, x] / points[inside].norm(dim=1))[confidence[y, x] > 0.2])
-        if sum(map(len, ratios)) < _FEWEST_POINTS:
-            return 1.0
-        scale *= float(torch.cat(ratios).nanmedian())
-    return 1.0 if abs(scale - 1) < _METRIC_WITHIN else scale

@@ -59,7 +59,7 @@ class Photo:
     camera: its `camera_from_rig` is from the scene's frame.
     mask: an image that is black where the photo is not to be used.
     companion: a second photo of that moment, whose pose is from this one's camera, in metres.
-    snapshot: the snapshot whose main image this is.
+    in_snapshot: whether this is a snapshot's main image.
     """
 
     path: Path
@@ -67,7 +67,7 @@ class Photo:
     depth: DepthSource | None = None
     mask: Path | None = None
     companion: "Photo | None" = None
-    snapshot: Path | None = None
+    in_snapshot: bool = False
 
     def placed(self, camera: Camera) -> "Photo":
         """With a refined camera."""
@@ -114,7 +114,7 @@ def camera_at_size(camera: Camera, image: Tensor) -> Camera:
 
 
 def pose_from(scene_from_camera: Any, axes: Matrix | None = None) -> Matrix:
-    """`camera_from_rig`, from a 3×4 or 4×4 matrix whose camera has OpenCV's axes as `axes`' columns."""
+    """`camera_from_rig`, from a 3×4 or 4×4 matrix. The columns of `axes` are OpenCV's."""
     values = finite_array("the pose", scene_from_camera)
     if len(values) not in (12, 16):
         raise ValueError(f"the pose must be 3×4 or 4×4, got {len(values)} numbers")

@@ -38,7 +38,7 @@ def with_its_snapshot(photo: Photo) -> Photo:
         camera=main.placed(photo.camera.camera_from_rig),
         depth=DepthSource(folder, beside_main(rig.tof)) if rig.tof else None,
         companion=Photo(wide, beside_main(rig.wide)) if wide and rig.wide else None,
-        snapshot=folder,
+        in_snapshot=True,
     )
 
 

@@ -53,7 +53,7 @@ def still_life(seed: int = 0) -> ShapeScene:
         return Surface(texture, tint, grain=0.003, gloss=gloss)
 
     shapes = [Shape("cube", (0, 0.45, 3), (1.6, 0.1, 1.6), surface=surface(0))]
-    for index, kind in enumerate(random.choice(["cube", "sphere", "tube"], 12)):
+    for index, kind in enumerate(random.choice(["cube", "sphere"], 12)):
         centre = _vector(random.uniform([-0.55, -0.35, 2.45], [0.55, 0.3, 3.55]))
         size, turn = random.uniform(0.08, 0.55, 3), random.normal(0, 0.8, 3)
         shapes.append(Shape(kind, centre, _vector(size), _vector(turn), surface(index % 5)))

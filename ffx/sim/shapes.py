@@ -47,6 +47,8 @@ class Surface:
 class Shape:
     """A solid in the rig's frame. Until it is turned, a plate faces the rig and a tube is upright.
 
+    A tube is open, and only its outside shows.
+
     Attributes:
         centre, size: in metres. The size is the whole extent along the shape's own axes.
         turn: a rotation vector, in radians.

@@ -1,0 +1,170 @@
+"""Fits scenes, and scores their views, depth and labels. Fits in WORK are kept, and resumed."""
+
+import argparse
+import shutil
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from timing import Row, on_reference, print_table, race
+
+from ffx import Camera, io, labels, nerf, photos, sim
+from ffx.geometry.camera import pinhole
+from ffx.labels.alignment import align
+
+THRESHOLDS = np.arange(0, 0.75, 0.05)
+
+
+def fitted(capture, name, options, **more):
+    settings = nerf.FitOptions(options.minutes, **{"holdout": 8} | more)
+    start = time.perf_counter()
+    fitter = nerf.Fitter(capture, options.work / name, settings, options.device)
+    prepared = time.perf_counter() - start
+    for _ in fitter.run():
+        pass
+    metrics = fitter.measure()
+    print(
+        f"{name}: {metrics['psnr']:.2f} dB; {prepared:.0f} s to prepare, "
+        f"{metrics['seconds']:.0f} s for {metrics['steps']} steps",
+        flush=True,
+    )
+    return fitter.nerf
+
+
+def left_out(scene):
+    return [view for view in scene.layout.views if not view.fitted]
+
+
+def simulated(name, scene, cameras, options, exposure=0.0):
+    capture = options.work / "captures" / name
+    if not (capture / "transforms.json").exists():
+        sim.photograph(scene, cameras, capture, exposure)
+    return capture
+
+
+def lens(width, height, focal):
+    return Camera((width, height), pinhole(focal, focal, (width - 1) / 2, (height - 1) / 2))
+
+
+def still_life(options):
+    cameras = sim.orbit(lens(400, 400, 555), (0, 0, 3), 3.2, 100)
+    return simulated("still_life", sim.still_life(1), cameras, options)
+
+
+def object_centred(options):
+    capture = still_life(options)
+    scene, errors = fitted(capture, "still_life", options), []
+    for view in left_out(scene):
+        truth = io.read_npy(capture / "truth" / f"{view.name}.npy")
+        errors.append((scene.render(view.camera).depth.cpu() / truth - 1).abs()[truth.isfinite()])
+    error = torch.cat(errors)
+    print(
+        f"  MAE Rel. {error.nanmean():.4f}; {error.isnan().float().mean():.2%} have no depth; "
+        f"with those as 100% wrong, {error.nan_to_num(1).mean():.4f}"
+    )
+
+
+def rgbd(options, use_depth=True):
+    capture = options.data / "multiview" / "7scenes_rgbd"
+    scene = fitted(
+        capture, "7scenes_rgbd" + "_no_depth" * (not use_depth), options, use_depth=use_depth
+    )
+    errors = []
+    for photo in photos.load_photos(capture, options.work)[::8]:
+        camera, distance, _ = photo.depth.read()
+        truth = distance * camera.rays()[..., 2]
+        depth = scene.render(photo.in_scene(camera)).depth.cpu()
+        errors.append((depth - truth).abs().nan_to_num(100)[truth.isfinite()])
+    print(f"  median depth error {100 * torch.cat(errors).median():.2f} cm")
+
+
+def label_curve(name, options):
+    """The labels' mean error in pixels, and the share that is kept, at each AO threshold."""
+    camera = lens(816, 612, 660)
+    world = (
+        sim.room()
+        if name == "room"
+        else sim.clutter(camera, 1.2, 3.5, np.random.default_rng(int(name[-1])))
+    )
+    capture = simulated(name, world, sim.sweep(camera, 2.2, 0.4, 50), options, exposure=0.05)
+    scene = fitted(capture, name, options)
+    baselines, errors, aos, scales = labels.choose_baselines(scene), [], [], []
+    default = labels.LabelOptions().ao_threshold
+    for view in scene.layout.views[3::12]:
+        depth = world.render(view.camera)[1]
+        for triplet in labels.render_triplets(scene, view.camera, baselines):
+            truth = view.camera.focal * triplet.baseline / depth
+            errors.append((triplet.disparity.cpu() - truth).abs())
+            aos.append(triplet.ao.cpu().where(errors[-1].isfinite(), -1))
+            scales.append(align(triplet, triplet.ao >= default).scale)
+    error, ao = torch.stack(errors), torch.stack(aos)
+    kept = ao >= default
+    print(
+        f"  baselines {baselines}: mean error {error[kept].mean():.3f} px, median "
+        f"{error[kept].median():.3f}, {(error[kept] > 1).float().mean():.1%} over 1 px; "
+        f"{kept.float().mean():.1%} kept; scale {min(scales):.4f} to {max(scales):.4f}"
+    )
+    curve = [(float(error[ao >= t].mean()), float((ao >= t).float().mean())) for t in THRESHOLDS]
+    print(
+        "  "
+        + "  ".join(
+            f"{t:.2f}: {e:.2f} px {k:.0%}" for t, (e, k) in zip(THRESHOLDS, curve, strict=True)
+        )
+    )
+    return np.array(curve)
+
+
+def label_error(options):
+    from matplotlib import pyplot
+
+    figure, (left, right) = pyplot.subplots(1, 2, figsize=(8, 3), layout="constrained")
+    for name in ("room", "clutter_1", "clutter_2"):
+        error, kept = label_curve(name, options).T
+        left.plot(THRESHOLDS, error, label=f"{name} (simulated)")
+        right.plot(THRESHOLDS, 100 * kept)
+    for axes, title in ((left, "mean label error, px"), (right, "pixels kept, %")):
+        axes.axvline(labels.LabelOptions().ao_threshold, color="grey", linestyle=":")
+        axes.set(xlabel="AO threshold", ylabel=title, ylim=(0, None))
+    left.legend()
+    figure.savefig(options.work / "ao_threshold.png", dpi=90)
+
+
+def speed(options):
+    """Half-way through a short fit, on the kernels and on their references."""
+    camera, run = lens(504, 378, 410), options.work / "speed"
+    capture = simulated("speed", sim.room(), sim.sweep(camera, 2.2, 0.4, 16), options)
+    shutil.rmtree(run, ignore_errors=True)
+    fitter = nerf.Fitter(capture, run, nerf.FitOptions(steps=640), options.device)
+    next(progress for progress in fitter.run() if progress.share >= 0.6)
+    jobs = {
+        "16 training steps": lambda: fitter.learner.round(0.6),
+        "Rendering 504×378": lambda: fitter.nerf.render(camera, fineness=1),
+    }
+    rows = []
+    for job, call in jobs.items():
+        times = race({"ffx": call, "torch": lambda call=call: on_reference(call)}, 2)
+        rows.append(Row(job, times["ffx"], "the reference ops", times["torch"]))
+    print_table(rows)
+
+
+PARTS = {
+    "fern": lambda options: fitted(options.data / "multiview" / "llff_fern", "llff_fern", options),
+    "fox": lambda options: fitted(options.data / "multiview" / "fox", "fox", options),
+    "rgbd": rgbd,
+    "rgbd-no-depth": lambda options: rgbd(options, use_depth=False),
+    "object": object_centred,
+    "labels": label_error,
+    "speed": speed,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path, metavar="WORK")
+    parser.add_argument("parts", nargs="+", choices=PARTS)
+    parser.add_argument("--data", type=Path, help="has multiview/, for the real scenes")
+    parser.add_argument("--minutes", type=float, default=10, help="for each fit")
+    parser.add_argument("--device", default="cpu")
+    arguments = parser.parse_args()
+    for part in arguments.parts:
+        PARTS[part](arguments)

@@ -1,0 +1,84 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ffx.cli import common
+
+app = typer.Typer(
+    help="Fit a NeRF to photos, and render it.", no_args_is_help=True, rich_markup_mode=None
+)
+
+
+@app.command()
+def fit(
+    capture: Annotated[
+        Path,
+        typer.Argument(
+            metavar="CAPTURE",
+            help="A folder of photos or snapshots, with or without poses; or a video.",
+        ),
+    ],
+    out: common.RunFolder,
+    minutes: Annotated[float, typer.Option(help="How long to fit for, in all.")] = 5.0,
+    steps: Annotated[int | None, typer.Option(help="Fit for so many steps instead.")] = None,
+    holdout: Annotated[
+        int, typer.Option(help="Leave every N-th photo out, and measure on it.")
+    ] = 0,
+    use_depth: Annotated[
+        bool, typer.Option("--depth/--no-depth", help="Learn from ToF or RGB-D depth.")
+    ] = True,
+    megapixels: Annotated[float, typer.Option(help="Larger photos are shrunk to this.")] = 2.1,
+    seed: int = 0,
+    device: common.DeviceOption = "cpu",
+    as_json: common.JsonOption = False,
+) -> None:
+    """Fit a scene to a capture."""
+    from ffx.nerf import FitOptions, Fitter
+
+    options = FitOptions(minutes, steps, holdout, use_depth, megapixels, seed)
+    with common.progress_bar("reading and matching the photos") as show:
+        fitter = Fitter(capture, out, options, device)
+        for progress in fitter.run():
+            show(progress.share, f"{progress.psnr:.1f} dB")
+        metrics = fitter.measure()
+    if as_json:
+        common.print_json(metrics)
+        return
+    score = f"; {metrics['psnr']:.2f} dB on those left out" if holdout else ""
+    common.say(f"Fitted {metrics['photos']} photos in {metrics['steps']} steps{score}. See {out}")
+
+
+@app.command()
+def render(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A folder that `ffx nerf fit` made.")],
+    out: Annotated[
+        Path, typer.Option("--out", "-o", help="For <photo>.png and <photo>.depth.npy.")
+    ],
+    cameras: Annotated[
+        Path | None, typer.Option(help="A transforms.json; by default, the photos' own cameras.")
+    ] = None,
+    device: common.DeviceOption = "cpu",
+    as_json: common.JsonOption = False,
+) -> None:
+    """Render colour and depth."""
+    from ffx import io
+    from ffx.nerf import Nerf
+
+    nerf = Nerf.load(run, device)
+    views = nerf.cameras_from(cameras) if cameras else nerf.cameras
+    photos = {Path(view.path).resolve() for view in nerf.layout.views}
+    files = {name: (out / f"{name}.png", out / f"{name}.depth.npy") for name in views}
+    for image, depth in files.values():
+        if image.resolve() in photos or (image.exists() and not depth.exists()):
+            raise ValueError(f"{image} is not an earlier rendering; choose another folder")
+    with common.progress_bar("rendering") as show:
+        for done, (name, (image, depth)) in enumerate(files.items(), 1):
+            rendering = nerf.render(views[name])
+            io.write_npy(depth, rendering.depth)
+            io.write_image(image, rendering.image())
+            show(done / len(files), f"{done} of {len(files)}")
+    if as_json:
+        common.print_json({"views": list(views)})
+    else:
+        common.say(f"Rendered {len(views)} views into {out}")

@@ -1,0 +1,13 @@
+"""Stereo triplets and depth labels, rendered from a fitted scene."""
+
+from ffx.labels.scene import LabelOptions, SceneLabeller, label_scene
+from ffx.labels.triplets import Triplet, choose_baselines, render_triplets
+
+__all__ = [
+    "LabelOptions",
+    "SceneLabeller",
+    "Triplet",
+    "choose_baselines",
+    "label_scene",
+    "render_triplets",
+]
