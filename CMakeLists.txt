@@ -14,7 +14,8 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 
 include(third_party/dependencies.cmake)
 
-set(FFX_FAMILIES candidates correlation image lens nerf patches scene sgm tof)
+set(FFX_FAMILIES candidates correlation image lens nerf patches photometric scene sgm tof
+                 volumes)
 
 add_library(ffx_options INTERFACE)
 target_include_directories(ffx_options INTERFACE csrc)

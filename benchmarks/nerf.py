@@ -13,7 +13,7 @@ from ffx import Camera, io, labels, nerf, photos, sim
 from ffx.geometry.camera import pinhole
 from ffx.labels.alignment import align
 
-THRESHOLDS = np.arange(0, 0.75, 0.05)
+THRESHOLDS = np.arange(0, 0.85, 0.05)
 
 
 def fitted(capture, name, options, **more):
@@ -96,8 +96,8 @@ def label_curve(name, options):
         for triplet in labels.render_triplets(scene, view.camera, baselines):
             truth = view.camera.focal * triplet.baseline / depth
             errors.append((triplet.disparity.cpu() - truth).abs())
-            aos.append(triplet.ao.cpu().where(errors[-1].isfinite(), -1))
-            scales.append(align(triplet, triplet.ao >= default).scale)
+            aos.append(triplet.ao.cpu().where(triplet.trusted(0).cpu(), -1))
+            scales.append(align(triplet, triplet.trusted(default)).scale)
     error, ao = torch.stack(errors), torch.stack(aos)
     kept = ao >= default
     print(

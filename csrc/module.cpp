@@ -12,10 +12,12 @@ void bind_image(py::module_&);
 void bind_lens(py::module_&);
 void bind_nerf(py::module_&);
 void bind_patches(py::module_&);
+void bind_photometric(py::module_&);
 void bind_planted_faults(py::module_&);
 void bind_scene(py::module_&);
 void bind_sgm(py::module_&);
 void bind_tof(py::module_&);
+void bind_volumes(py::module_&);
 
 namespace {
 
@@ -74,9 +76,11 @@ PYBIND11_MODULE(_native, module) {
   bind_lens(module);
   bind_nerf(module);
   bind_patches(module);
+  bind_photometric(module);
   bind_scene(module);
   bind_sgm(module);
   bind_tof(module);
+  bind_volumes(module);
 #ifdef FFX_HAS_EMULATED
   bind_planted_faults(module);
 #endif

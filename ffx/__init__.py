@@ -35,6 +35,7 @@ __all__ = [
 _LAYERS = ("geometry", "io", "tof", "rectification", "calibration", "stereo", "fusion")
 _SUBMODULES = (
     *_LAYERS,
+    "evaluation",
     "labels",
     "models",
     "nerf",

@@ -68,7 +68,7 @@ def cases(height: int = 45, width: int = 83, seed: int = 0) -> Iterator[Case]:
     inputs = _Inputs(height, width, seed)
     classical = _image_cases, _lens_cases, _patch_cases, _sgm_cases, _tof_cases
     learned = _volume_cases, _sampling_cases, _blend_cases, _candidate_cases, _scene_cases
-    for family in (*classical, *learned, _field_cases, _ray_cases):
+    for family in (*classical, *learned, _field_cases, _ray_cases, _triplet_cases, _cost_cases):
         yield from family(inputs)
 
 
@@ -296,3 +296,31 @@ def _ray_cases(make: _Inputs) -> Iterator[Case]:
     arguments = 2 * make.normal(total, 16), positions, rays, ends, 0.05
     yield Case("composite", arguments, 1e-4)
     yield Case("composite_backward", (*arguments, make.normal(count, 8)), 1e-4)
+
+
+def _triplet_cases(make: _Inputs) -> Iterator[Case]:
+    views = [torch.stack([make.smooth(3), make.smooth(3)]).permute(0, 3, 1, 2) for _ in range(3)]
+    disparity = make.holed(9 * make.uniform(2, 1, *make.shape) - 2)
+    for use_left in (True, False):
+        yield Case("triplet_error", (*views, disparity, use_left), 1e-3, 0.002)
+        _, side, slopes = REFERENCES["triplet_error"](*views, disparity, use_left)
+        grad = make.normal(2, 1, *make.shape)
+        yield Case("triplet_error_backward", (*views, disparity, side, slopes, grad), 1e-4, 0.001)
+
+
+def _cost_cases(make: _Inputs) -> Iterator[Case]:
+    shape = min(make.shape[0], 3), make.shape[1]
+    features = make.normal(2, 2, 6, *shape)
+    uniform = (torch.arange(4)[:, None, None] - 1).expand(2, 4, *shape).int()
+    scattered = (12 * make.normal(2, 4, *shape)).int()
+    for shifts, groups, mask_left in (
+        (uniform, 0, True),
+        (scattered, 0, False),
+        (uniform, 2, False),
+        (scattered, 3, False),
+    ):
+        arguments = *features, shifts, groups, mask_left
+        yield Case("cost_volume", arguments, 1e-5)
+        yield Case(
+            "cost_volume_backward", (*arguments, make.normal(2, groups or 12, 4, *shape)), 1e-4
+        )

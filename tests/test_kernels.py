@@ -23,6 +23,7 @@ ATOMIC_ON_CUDA = {
     "look_up_backward",
     "sample_correlation_backward",
     "splat_points",
+    "cost_volume_backward",
     "step_table",
 }
 

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from ffx.cli import demo, fuse, info, labels, nerf, stereo, tof, train
+from ffx.cli import demo, evaluate, fuse, info, labels, nerf, stereo, tof, train
 from ffx.cli.common import USER_ERRORS, complain
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ for command in (
     info.info,
 ):
     app.command()(command)
+app.command("eval")(evaluate.evaluate)
 app.add_typer(nerf.app, name="nerf")
 
 

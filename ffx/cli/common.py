@@ -1,4 +1,5 @@
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,7 +18,9 @@ RunFolder = Annotated[
     Path, typer.Option("--out", "-o", help="The run's folder. A run there resumes.")
 ]
 DeviceOption = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
-ModelOption = Annotated[str | None, typer.Option(help="lite (the default), sgm or raft.")]
+ModelOption = Annotated[
+    str | None, typer.Option(help="lite (the default), sgm, raft, psmnet or cfnet.")
+]
 WeightsOption = Annotated[Path | None, typer.Option(help="A weights file, if the model takes one.")]
 ItersOption = Annotated[int | None, typer.Option(help="raft's iterations; 32 by default.")]
 UpsampleOption = Annotated[
@@ -34,7 +37,7 @@ Report = dict[str, Any]
 def say(text: str, *, to_errors: bool = False) -> None:
     """Prints text, with any control characters that a file name brought along made visible."""
     shown = (c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-    typer.echo("".join(shown), err=to_errors)
+    typer.echo("".join(shown), file=sys.stderr if to_errors else None)
 
 
 def complain(text: str) -> None:
@@ -46,8 +49,8 @@ def print_json(report: Any) -> None:
 
 
 @contextmanager
-def progress_bar(doing: str) -> Iterator[Callable[[float, str], None]]:
-    """Gives show(the share that is done, a remark). Off a terminal, it prints at each tenth."""
+def progress_bar(doing: str, remarks: bool = True) -> Iterator[Callable[[float, str], None]]:
+    """Gives show(the share that is done, a remark). Off a terminal, it prints some remarks."""
     from rich.console import Console
     from rich.progress import Progress
 
@@ -58,7 +61,7 @@ def progress_bar(doing: str) -> Iterator[Callable[[float, str], None]]:
         def show(share: float, remark: str) -> None:
             nonlocal tenths
             bar.update(task, total=1, completed=share, description=remark)
-            if bar.disable and int(10 * share) > tenths:
+            if bar.disable and remarks and int(10 * share) > tenths:
                 tenths = int(10 * share)
                 complain(f"{share:.0%}: {remark}")
 

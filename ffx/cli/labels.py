@@ -1,10 +1,10 @@
-import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ffx.cli import common
+from ffx.launcher import own_device, rank_and_size
 
 
 def labels(
@@ -31,10 +31,8 @@ def labels(
     from ffx.labels import LabelOptions, SceneLabeller
 
     options = LabelOptions(_baselines(baselines), ao_threshold, megapixels, align, proxies)
-    # torchrun sets these. Its processes take scenes in turn, and need not talk to each other.
-    rank, world = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    if device == "cuda" and "LOCAL_RANK" in os.environ:
-        device = f"cuda:{os.environ['LOCAL_RANK']}"
+    # Under torchrun, the processes take scenes in turn, and need not talk to each other.
+    (rank, world), device = rank_and_size(), own_device(device)
 
     def process(run: Path, _: Path) -> tuple[common.Report, str]:
         labeller = SceneLabeller(run, out, options, device)

@@ -1,4 +1,7 @@
+import math
 from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated
@@ -12,38 +15,85 @@ _REPORT_EVERY = 100
 
 def train(
     recipe: Annotated[
-        str, typer.Argument(metavar="RECIPE", help="A YAML file, or lite for the shipped weights'.")
+        str,
+        typer.Argument(
+            metavar="RECIPE",
+            help="YAML; or lite, lite-finetune, lite-nerf, nerf-supervised or floatingfusion.",
+        ),
     ],
-    out: Annotated[
-        Path, typer.Option("--out", "-o", help="The run's folder. A run there resumes.")
-    ],
+    out: common.RunFolder,
     data: Annotated[
-        Path | None, typer.Option(help="The Middlebury 2006 scenes, third size.")
+        list[Path] | None,
+        typer.Option(help="Labels, or a data set with truth. It may be repeated."),
     ] = None,
+    weights: Annotated[Path | None, typer.Option(help="Start from these weights.")] = None,
+    changes: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change the recipe.")
+    ] = None,
+    validate: Annotated[
+        list[Path] | None, typer.Option(help="A data set to score as `ffx eval` does.")
+    ] = None,
+    validate_every: Annotated[int, typer.Option(min=1, help="In steps; and at the end.")] = 5000,
+    tensorboard: Annotated[
+        bool, typer.Option("--tensorboard", help="Log to OUT/tensorboard.")
+    ] = False,
     device: common.DeviceOption = "cpu",
     as_json: common.JsonOption = False,
 ) -> None:
     """Train a model from a recipe."""
-    from rich.console import Console
-    from rich.progress import Progress as Bar
-
+    from ffx.evaluation.scoring import find_truth
     from ffx.training import Progress, Recipe, Trainer
 
-    trainer = Trainer(Recipe.load(recipe), out, data, device)
+    for folder in validate or ():
+        find_truth(folder)
+    trainer = Trainer(Recipe.load(recipe, changes or ()), out, data, device, weights)
+    if not trainer.team.leads:
+        deque(trainer.run(), maxlen=0)
+        return
     recent: deque[Progress] = deque(maxlen=_REPORT_EVERY)
-    console, steps = Console(stderr=True), trainer.recipe.steps
-    with Bar(console=console, disable=not console.is_terminal) as bar:
-        task = bar.add_task("training", total=steps, completed=trainer.step)
+    steps, scores = trainer.recipe.steps, {}
+    with (
+        _logger(out / "tensorboard" if tensorboard else None, trainer.step) as log,
+        common.progress_bar("training", remarks=False) as show,
+    ):
         for progress in trainer.run():
             recent.append(progress)
-            bar.advance(task)
-            if progress.step % _REPORT_EVERY == 0 or progress.step == steps:
+            step = progress.step
+            show(step / steps, f"step {step}")
+            if step % _REPORT_EVERY == 0 or step == steps:
                 _, loss, error, classical = map(fmean, zip(*recent, strict=True))
-                console.print(
-                    f"step {progress.step} of {steps}: loss {loss:.3f}, "
-                    f"error {error:.2f} where SGM has {classical:.2f}"
+                log(step, {"train/loss": loss, "train/error": error})
+                rival = "" if math.isnan(classical) else f" where SGM has {classical:.2f}"
+                common.complain(
+                    f"step {step} of {steps}: loss {loss:.3f}, error {error:.2f}{rival}"
                 )
+            for folder in validate or () if step % validate_every == 0 or step == steps else ():
+                key, value = trainer.validate(folder).headline
+                scores[str(folder)] = {key: value}
+                log(step, {f"{folder.name}/{key}": value})
+                common.complain(f"step {step}: {key} {value:.4g} on {folder}")
     if as_json:
-        common.print_json({"steps": steps, "weights": str(trainer.weights)})
+        common.print_json({"steps": steps, "weights": str(trainer.weights), "validation": scores})
     else:
-        common.say(f"Trained for {steps} steps; use --weights {trainer.weights}")
+        model = "" if trainer.recipe.model == "lite" else f"--model {trainer.recipe.model} "
+        common.say(f"Trained for {steps} steps; use {model}--weights {trainer.weights}")
+
+
+@contextmanager
+def _logger(folder: Path | None, step: int) -> Iterator[Callable[[int, dict[str, float]], None]]:
+    if folder is None:
+        yield lambda *_: None
+        return
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError:
+        raise ImportError("--tensorboard needs TensorBoard: pip install tensorboard") from None
+
+    # What a killed run logged after its last checkpoint is dropped.
+    with SummaryWriter(str(folder), purge_step=step + 1) as writer:
+
+        def log(step: int, values: dict[str, float]) -> None:
+            for name, value in values.items():
+                writer.add_scalar(name, value, step)
+
+        yield log

@@ -14,7 +14,8 @@ from ffx.fusion.tof_only import upsample_tof
 from ffx.geometry import Rig
 from ffx.inputs import Array, Device, as_image
 from ffx.io import TofDepth
-from ffx.models import StereoModel, load_model
+from ffx.models import Hints, Pair, StereoModel, load_model
+from ffx.rectification import Rectification
 from ffx.tof import TofFrame, decode_tof
 from ffx.tof_points import TofPoints
 
@@ -79,11 +80,35 @@ class Fuser:
         """Without `tof` this is plain stereo, and without `wide` it is guided ToF upsampling."""
         if main is None or (wide is None and tof is None):
             raise ValueError("depth needs a main image, and a wide image or ToF data")
-        rig, clock = self.rig, _Clock()
-        main = self._image("main", main, self.device)
+        clock, main = _Clock(), self._image("main", main, self.device)
         wide = None if wide is None else self._image("wide", wide, main.device)
+        rig, frame, points, report = self._calibrated(main, wide, tof, clock)
 
-        frame = points = report = None
+        source: Source
+        if wide is None or (points and report and not report.accepted):
+            with clock("upsampling"):
+                assert points is not None
+                source, maps = "tof", upsample_tof(points, rig.camera("main"), main)
+        else:
+            source, maps = self._match(rig, main, wide, frame, points, clock)
+        return FusionResult(*maps, rig, source, report, clock.seconds)
+
+    def model_inputs(
+        self, main: Array | None, wide: Array | None, tof: Array | TofDepth | None = None
+    ) -> tuple[Rectification, Pair, Hints | None]:
+        """A frame's rectified views, and what the model would be given."""
+        if main is None or wide is None:
+            raise ValueError("a stereo model needs a main image and a wide one")
+        main = self._image("main", main, self.device)
+        wide = self._image("wide", wide, main.device)
+        rig, frame, points, _ = self._calibrated(main, wide, tof, _Clock())
+        views, pair = rectified(rig, main, wide, points)
+        return views, *with_hints(pair, views, frame, points)
+
+    def _calibrated(
+        self, main: Tensor, wide: Tensor | None, tof: Array | TofDepth | None, clock: "_Clock"
+    ) -> tuple[Rig, TofFrame | None, TofPoints | None, CalibrationReport | None]:
+        rig, frame, points, report = self.rig, None, None, None
         if tof is not None:
             with clock("tof"):
                 frame = decode_tof(tof, rig, main.device, self.amplitude_scale)
@@ -94,15 +119,7 @@ class Fuser:
                 rig = replace(rig, main=report.camera)
                 if points:
                     points = replace(points, distance=points.distance - report.tof_offset)
-
-        source: Source
-        if wide is None or (points and report and not report.accepted):
-            with clock("upsampling"):
-                assert points is not None
-                source, maps = "tof", upsample_tof(points, rig.camera("main"), main)
-        else:
-            source, maps = self._match(rig, main, wide, frame, points, clock)
-        return FusionResult(*maps, rig, source, report, clock.seconds)
+        return rig, frame, points, report
 
     def _image(self, name: str, array: Array, device: Device | None) -> Tensor:
         image = as_image(name, array, device)

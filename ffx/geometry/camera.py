@@ -121,6 +121,13 @@ class Camera:
         """Points (..., 3) in another camera's frame, in this one's."""
         return transform_points(self.camera_from_rig @ other.rig_from_camera, points)
 
+    def misplacement(self, true: "Camera", depth: Tensor) -> Tensor:
+        """How far (N, 2), in pixels, this camera puts some points of a depth map from `true`'s."""
+        pixels = depth.isfinite().nonzero()[::37].flip(1)
+        rays = true.unproject(pixels)
+        points = rays * (depth[pixels[:, 1], pixels[:, 0]] / rays[:, 2])[:, None]
+        return self.project(self.points_from(true, points)) - pixels
+
     def scaled(self, scale: float) -> "Camera":
         """The same view with `scale` times the resolution; the size is rounded up."""
         width, height = (math.ceil(side * scale - 1e-6) for side in self.size)

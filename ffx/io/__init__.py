@@ -2,20 +2,23 @@
 
 from ffx.io.arrays import read_npy, write_npy
 from ffx.io.images import read_image, write_image
-from ffx.io.maps import read_map, write_depth_png, write_disparity
+from ffx.io.maps import read_depth, read_disparity, read_map, write_depth_png, write_disparity
 from ffx.io.ply import write_ply
-from ffx.io.preview import colourise, write_preview
+from ffx.io.preview import colourise, write_error_map, write_preview
 from ffx.io.snapshot import Snapshot, TofDepth
 
 __all__ = [
     "Snapshot",
     "TofDepth",
     "colourise",
+    "read_depth",
+    "read_disparity",
     "read_image",
     "read_map",
     "read_npy",
     "write_depth_png",
     "write_disparity",
+    "write_error_map",
     "write_image",
     "write_npy",
     "write_ply",

@@ -1,12 +1,14 @@
 """Depth and disparity in the formats that other tools read."""
 
+import re
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ffx.files import PathLike
-from ffx.inputs import Array, as_tensor
+from ffx.files import PathLike, read_bytes
+from ffx.inputs import Array, as_tensor, check_size
 from ffx.io.arrays import read_npy, write_npy
 from ffx.io.images import read_image, write_image
 
@@ -20,6 +22,42 @@ def read_map(path: PathLike) -> Tensor:
     if values.ndim != 2:
         raise ValueError(f"{path}: must have one channel, got shape {tuple(values.shape)}")
     return values
+
+
+def read_depth(path: PathLike) -> Tensor:
+    """Metres, from a map of floats, or of integers in millimetres. NaN is unknown."""
+    values = read_map(path)
+    depth = values.float() if values.is_floating_point() else values.float() / 1000
+    return depth.where((depth > 0) & depth.isfinite(), torch.nan)
+
+
+def read_disparity(path: PathLike) -> Tensor:
+    """What `write_disparity` writes. NaN is unknown."""
+    suffix = check_disparity_suffix(path)
+    values = _read_pfm(path) if suffix == ".pfm" else read_map(path)
+    if suffix != ".png":
+        return values.float().nan_to_num(torch.nan, torch.nan, torch.nan)
+    if values.dtype != torch.uint16:
+        raise ValueError(f"{path}: a PNG of disparity must have 16 bits, got {values.dtype}")
+    return torch.where(values.float() > 0, values.float() / 256, torch.nan)
+
+
+def _read_pfm(path: PathLike) -> Tensor:
+    """Only the scale's sign counts. OpenCV's reader divides by it."""
+    data = read_bytes(path)
+    header = re.match(rb"Pf\s+(\d{1,9})\s+(\d{1,9})\s+(-?)[\d.eE+-]+\s", data)
+    if not header:
+        raise ValueError(f"{path}: not a PFM file of one channel")
+    width, height = int(header[1]), int(header[2])
+    check_size(str(path), width, height)
+    # A header with Windows line ends is one byte longer.
+    start = header.end() + (
+        data.startswith(b"\r\n", header.end() - 1) and (len(data) - header.end()) % 4 == 1
+    )
+    if len(data) - start < 4 * width * height:
+        raise ValueError(f"{path}: truncated")
+    rows = np.frombuffer(data, "<f4" if header[3] else ">f4", width * height, start)
+    return as_tensor("the map", rows.reshape(height, width)[::-1])
 
 
 def write_depth_png(path: PathLike, depth: Array) -> None:

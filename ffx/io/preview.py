@@ -22,6 +22,15 @@ def colourise(depth: Array) -> Tensor:
     return torch.from_numpy(colours).flip(-1) * known[..., None]
 
 
+def write_error_map(path: PathLike, error: Tensor) -> None:
+    """From black at 0, through red and yellow, to white at 1 and above. NaN is blue."""
+    levels = (255 * error.nan_to_num(0).clamp(0, 1)).byte().numpy()
+    colours = torch.from_numpy(cv2.applyColorMap(levels, cv2.COLORMAP_HOT)).flip(-1)
+    write_image(
+        path, torch.where(error.isnan()[..., None], colours.new_tensor([30, 50, 110]), colours)
+    )
+
+
 def write_preview(path: PathLike, image: Array, depth: Array, confidence: Array) -> None:
     """The image, the depth and the confidence side by side."""
     step = -(-max(depth.shape) // _PANEL_SIDE)

@@ -12,6 +12,8 @@ from ffx.io.arrays import read_npy, write_npy
 from ffx.io.images import IMAGE_SUFFIXES, read_image, write_image
 from ffx.io.maps import read_map
 
+#: Depth on main's pixels that a snapshot may come with: measured, or from `ffx labels`.
+TRUE_DEPTH, LABELLED_DEPTH = "truth/depth.png", "label/depth.npy"
 _MAP_SUFFIXES = (".npy", ".png", ".tif", ".tiff")
 _TOF_MAPS = ("depth", "amplitude", "confidence")
 
@@ -76,6 +78,12 @@ class Snapshot:
             else:
                 write_npy(folder / name, as_tensor(name, part))
         self.rig.save(folder / "rig.json")
+
+
+def folders_with(root: Path, file: str, levels: int) -> list[Path]:
+    """The snapshots that have such a file: `root` itself, or so many levels below it at most."""
+    found = (path for level in range(levels + 1) for path in root.glob("*/" * level + file))
+    return sorted(path.parents[file.count("/")] for path in found)
 
 
 def _find(folder: Path, stem: str, suffixes: tuple[str, ...]) -> Path | None:

@@ -15,6 +15,7 @@ import torch
 from ffx import io
 from ffx.files import PathLike, check_keys, check_version, naming, read_json, write_json, write_text
 from ffx.inputs import Device
+from ffx.io.snapshot import LABELLED_DEPTH
 from ffx.labels import layout
 from ffx.labels.alignment import align
 from ffx.labels.contact_sheet import write_contact_sheet
@@ -25,13 +26,14 @@ from ffx.labels.triplets import (
     choose_baselines,
     rectified,
     render_triplets,
+    trusted,
 )
 from ffx.nerf import Nerf
 from ffx.nerf.run import View
 from ffx.photos import write_cameras
 
 FORMAT_VERSION = 1
-REPORT, SNAPSHOTS, DEPTH_LABEL = "report.json", "snapshots", "label/depth.npy"
+REPORT, SNAPSHOTS = "report.json", "snapshots"
 
 Record = dict[str, Any]
 
@@ -155,7 +157,7 @@ class SceneLabeller:
 
     def _write_triplet(self, name: str, triplet: Triplet) -> Record:
         paths = {k: self.folder / p for k, p in layout.paths_of(name, triplet.baseline).items()}
-        sure = (triplet.ao >= self.options.ao_threshold) & triplet.disparity.isfinite()
+        sure = triplet.trusted(self.options.ao_threshold)
         disparity = triplet.disparity.where(sure, torch.nan)
         record: Record = {"baseline": triplet.baseline, "mean_ao": triplet.mean_ao}
         if self.options.align and (fit := align(triplet, sure)).error < math.inf:
@@ -167,7 +169,7 @@ class SceneLabeller:
         for kind, image in zip(layout.LISTED, triplet[1:4], strict=False):
             io.write_image(paths[kind], image)
         layout.write_disparity(paths["disparity"], disparity)
-        # The authors' loss trusts a label by its AO alone, so one that does not fit must have none.
+        # Losses trust a label by its AO, so a pixel that lost its label otherwise must have none.
         layout.write_ao(paths["AO"], triplet.ao * (sure | (triplet.ao < self.options.ao_threshold)))
         if self.options.proxies:
             for kind, proxy in zip(layout.PROXIES, sgm_labels(triplet), strict=True):
@@ -180,10 +182,11 @@ class SceneLabeller:
         source, target = Path(view.path).parent, self.folder / SNAPSHOTS / view.name
         if not source.is_dir():
             raise FileNotFoundError(f"{source}: this snapshot has moved since the scene was fitted")
-        ao = self.nerf.render(view.camera, fineness=1).ao
+        seen = self.nerf.render(view.camera, fineness=1)
+        sure = trusted(seen.image(), seen.ao, self.options.ao_threshold)
         depth = self.nerf.render(view.camera, fineness=DEPTH_FINENESS).depth
-        io.write_npy(target / DEPTH_LABEL, depth.where(ao >= self.options.ao_threshold, torch.nan))
-        io.write_npy((target / DEPTH_LABEL).with_name("ao.npy"), ao)
+        io.write_npy(target / LABELLED_DEPTH, depth.where(sure, torch.nan))
+        io.write_npy((target / LABELLED_DEPTH).with_name("ao.npy"), seen.ao)
         for path in filter(Path.is_file, source.iterdir()):
             shutil.copyfile(path, target / path.name)
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -16,6 +17,8 @@ from ffx.nerf import Nerf
 _NEAR_DISPARITIES = 0.02, 0.06, 0.1
 #: Depth is rendered once more with finer steps, which AO and colour don't need.
 DEPTH_FINENESS = 3
+#: Texture is a standard deviation of so many grey levels, within this share of the image's size.
+_LEAST_CONTRAST, _TEXTURE_REACH = 0.9, 0.017
 
 
 class Triplet(NamedTuple):
@@ -32,6 +35,21 @@ class Triplet(NamedTuple):
     disparity: Tensor
     ao: Tensor
     mean_ao: tuple[float, ...]
+
+    def trusted(self, ao_threshold: float) -> Tensor:
+        return trusted(self.centre, self.ao, ao_threshold) & self.disparity.isfinite()
+
+
+def trusted(image: Tensor, ao: Tensor, ao_threshold: float) -> Tensor:
+    """Where a rendering's depth is fit to be a label: sharp, and with some texture around it.
+
+    On a blank surface the fit's priors make a sharp surface too, at any depth.
+    """
+    side = 2 * round(_TEXTURE_REACH * max(ao.shape)) + 3
+    levels = image.cpu().float().numpy() - 128
+    mean, square = (cv2.blur(values, (side, side)) for values in (levels, levels * levels))
+    textured = torch.from_numpy((square - mean * mean).mean(2) > _LEAST_CONTRAST**2)
+    return (ao >= ao_threshold) & textured.to(ao.device)
 
 
 def rectified(camera: Camera, megapixels: float) -> Camera:

@@ -7,8 +7,20 @@ from ffx.models.interface import Hints, Match, Pair, StereoModel
 from ffx.models.lite import Lite
 from ffx.models.raft import Raft
 from ffx.models.sgm import Sgm
+from ffx.models.volumes import CfNet, PsmNet
 
-__all__ = ["Hints", "Lite", "Match", "Pair", "Raft", "Sgm", "StereoModel", "load_model"]
+__all__ = [
+    "CfNet",
+    "Hints",
+    "Lite",
+    "Match",
+    "Pair",
+    "PsmNet",
+    "Raft",
+    "Sgm",
+    "StereoModel",
+    "load_model",
+]
 
 
 def load_model(
@@ -20,10 +32,14 @@ def load_model(
     """The model of that name, `lite` by default; a model itself is passed through."""
     if model == "raft":
         return Raft(weights, upsample=upsample) if iters is None else Raft(weights, iters, upsample)
-    if isinstance(model, str) and model not in ("lite", "sgm"):
-        raise ValueError(f"unknown model {model!r}; the models are lite, sgm and raft")
+    if isinstance(model, str) and model not in ("lite", "sgm", "psmnet", "cfnet"):
+        raise ValueError(
+            f"unknown model {model!r}; the models are lite, sgm, raft, psmnet and cfnet"
+        )
     if iters is not None or upsample:
         raise ValueError("iters and upsample are options of the model 'raft' only")
+    if model in ("psmnet", "cfnet"):
+        return (PsmNet if model == "psmnet" else CfNet)(weights)
     if model is None or model == "lite":
         return _shipped_lite() if weights is None else Lite(weights)
     if weights is not None:

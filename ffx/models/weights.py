@@ -66,11 +66,25 @@ def read_weights(path: PathLike, model: str) -> State:
     return {str(name).removeprefix("module."): tensor for name, tensor in state.items()}
 
 
+def no_weights(model: str, *repositories: str) -> ValueError:
+    places = " or ".join(f"github.com/{repository}" for repository in repositories)
+    return ValueError(
+        f"{model} needs a weights file, and none comes with ffx. Get one from {places}, "
+        "and give it as --weights FILE"
+    )
+
+
 def load_state(build: Callable[[], Network], state: State, path: PathLike) -> Network:
     """Builds a network and gives it all of its tensors, leaving torch's random state as it was."""
     with torch.random.fork_rng([]):
         network = build()
-    wanted = network.state_dict()
+    check_state(network.state_dict(), state, path)
+    network.load_state_dict(state)
+    return network.eval()
+
+
+def check_state(wanted: State, state: State, path: PathLike) -> None:
+    """Raises unless `state` has just those tensors, in their shapes, and finite."""
     for name in (*wanted, *state):
         if name not in wanted or name not in state:
             fault = "lacks" if name in wanted else "has the unknown tensor"
@@ -81,8 +95,6 @@ def load_state(build: Callable[[], Network], state: State, path: PathLike) -> Ne
                 f"and the model needs {tuple(wanted[name].shape)}"
             )
     _check_finite(state, path)
-    network.load_state_dict(state)
-    return network.eval()
 
 
 class OnEachDevice(Generic[Network]):

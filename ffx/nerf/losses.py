@@ -11,11 +11,13 @@ from ffx.reference.rays import COLOUR, OPACITY, POSITION, SPREAD, START, distanc
 
 #: Errors count as squares below these, and linearly above: faint texture must count too.
 _COLOUR_KNEE, _DEPTH_KNEE = 0.02, 0.005
-_COLOUR_WEIGHT, _SPREAD_WEIGHT, _BEND_WEIGHT, _NEAR_WEIGHT = 0.2, 0.025, 0.02, 0.02
+_COLOUR_WEIGHT, _SPREAD_WEIGHT, _BEND_WEIGHT, _NEAR_WEIGHT = 0.2, 0.02, 0.012, 0.03
 #: Pixels whose colours differ by less than this are probably on one surface.
 _ALIKE = 0.02
+#: How bright black counts as.
+_DARKEST = 0.15
 #: Surfaces this soon after a ray's start are nearer than any that were surveyed.
-_TOO_NEAR = 0.6
+_TOO_NEAR = 0.45
 
 
 def colour_error(
@@ -25,7 +27,8 @@ def colour_error(
     missing = batch.colour[..., 3:] - totals[..., OPACITY, None]
     errors = totals[..., COLOUR] * gains + missing * backdrop - batch.colour[..., :3]
     squares = errors.square().mean(2) * batch.used
-    return _COLOUR_WEIGHT * (squares + _COLOUR_KNEE**2).sqrt().mean(), squares.detach().mean()
+    loss = (squares / _brightness(batch).square() + _COLOUR_KNEE**2).sqrt().mean()
+    return _COLOUR_WEIGHT * loss, squares.detach().mean()
 
 
 def implausibility(totals: Tensor, batch: PixelRays, progress: float) -> Tensor:
@@ -37,7 +40,7 @@ def implausibility(totals: Tensor, batch: PixelRays, progress: float) -> Tensor:
     # On a plane, inverse depth is linear in the pixel.
     before, middle, after = 1 / (distance_at(position) * batch.forward.clamp_min(0.1))
     bend = (before + after - 2 * middle).abs() / middle.detach().clamp_min(1)
-    contrast = (batch.colour[::2] - batch.colour[1]).abs().sum((0, 2)) / 6
+    contrast = (batch.colour[::2] - batch.colour[1]).abs().sum((0, 2)) / 6 / _brightness(batch)[0]
     alike = (-contrast / _ALIKE).exp() * ((opacity > 0.5) * batch.used).prod(0)
 
     # Fog is how a surface moves to its place, so it is tolerated at first.
@@ -47,6 +50,12 @@ def implausibility(totals: Tensor, batch: PixelRays, progress: float) -> Tensor:
         + _NEAR_WEIGHT * too_near.mean()
         + _BEND_WEIGHT * (alike * bend).mean()
     )
+
+
+def _brightness(batch: PixelRays) -> Tensor:
+    """(1, N): 1, or less for a dark triple, where a small difference means as much."""
+    level = batch.colour[..., :3].mean((0, 2)) + 1 - batch.colour[..., 3].mean(0)
+    return (_DARKEST + 3 * level).clamp_max(1)[None]
 
 
 def depth_error(totals: Tensor, batch: DepthRays) -> Tensor:

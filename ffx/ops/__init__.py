@@ -22,10 +22,12 @@ from ffx.ops.nerf import (
     step_table,
 )
 from ffx.ops.patches import score_shifts, track_patches
+from ffx.ops.photometric import triplet_error
 from ffx.ops.pyramid import CorrelationPyramid
 from ffx.ops.scene import cast_rays
 from ffx.ops.sgm import census, fill_background, hint_costs, sgm
 from ffx.ops.tof import tof_confidence, tof_demodulate, tof_unwrap
+from ffx.ops.volumes import concatenation_volume, group_correlation_volume
 
 __all__ = [
     "CorrelationPyramid",
@@ -37,6 +39,7 @@ __all__ = [
     "census",
     "choose",
     "composite",
+    "concatenation_volume",
     "convex_upsample",
     "correlate_at",
     "correlate_rows",
@@ -44,6 +47,7 @@ __all__ = [
     "enlarge",
     "fill_background",
     "fused_mlp",
+    "group_correlation_volume",
     "guided_median",
     "hash_encode",
     "hint_costs",
@@ -65,6 +69,7 @@ __all__ = [
     "tof_demodulate",
     "tof_unwrap",
     "track_patches",
+    "triplet_error",
     "unrectify",
     "use_backend",
 ]

@@ -99,12 +99,19 @@ def native_op(
     return define
 
 
-def define_gradient(name: str, backward: Callable[..., tuple[Tensor | None, ...]]) -> None:
-    """Gives an op's first output its gradient: backward(grad, needed, *the op's arguments)."""
+def define_gradient(
+    name: str, backward: Callable[..., tuple[Tensor | None, ...]], with_outputs: bool = False
+) -> None:
+    """Gives an op's first output its gradient: backward(grad, needed, *the op's arguments).
+
+    If `with_outputs`, its other outputs follow the arguments.
+    """
 
     def keep(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         if isinstance(output, tuple):
             ctx.mark_non_differentiable(*output[1:])
+            ctx.set_materialize_grads(False)
+            inputs += output[1:] if with_outputs else ()
         ctx.save_for_backward(*(value for value in inputs if isinstance(value, Tensor)))
         ctx.others = [None if isinstance(value, Tensor) else value for value in inputs]
 

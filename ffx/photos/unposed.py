@@ -40,7 +40,7 @@ def _reconstruct(root: Path, paths: list[Path], scratch: Path, lens: Camera | No
         import pycolmap
     except ImportError:
         raise ImportError(
-            f"{root} has no poses, and finding them needs pycolmap: pip install pycolmap"
+            f"{root} has no poses, and finding them needs pycolmap: pip install pycolmap pillow"
         ) from None
     database, threads = scratch / "database.db", torch.get_num_threads()
     reader, mode = pycolmap.ImageReaderOptions(), pycolmap.CameraMode.AUTO

@@ -40,11 +40,7 @@ class Capture:
 
     def calibration_error(self, rig: Rig) -> Tensor:
         """How far (N, 2), in pixels, `rig`'s main camera misplaces points of the scene."""
-        true, given = self.rig.camera("main"), rig.camera("main")
-        pixels = self.depth.isfinite().nonzero()[::37].flip(1)
-        rays = true.unproject(pixels)
-        points = rays * (self.depth[pixels[:, 1], pixels[:, 0]] / rays[:, 2])[:, None]
-        return given.project(given.points_from(true, points)) - pixels
+        return rig.camera("main").misplacement(self.rig.camera("main"), self.depth)
 
 
 def capture(

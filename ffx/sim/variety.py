@@ -58,7 +58,7 @@ def random_capture(
         rig,
         seed=seed,
         exposure=_exposure(random),
-        looks=(_look(random, grey), _look(random, grey)),
+        looks=(random_look(random, grey), random_look(random, grey)),
         oversampling=1 if photo else 2,
     )
     given = replace(rig, wide=_miscalibrated(rig.camera("wide"), tof, random))
@@ -98,7 +98,7 @@ def _exposure(random: Generator) -> TofExposure:
     )
 
 
-def _look(random: Generator, grey: bool) -> Look:
+def random_look(random: Generator, grey: bool) -> Look:
     spread = random.uniform(0, 0.12)
     return Look(
         blur=random.uniform(0.3, 0.9) * (random.random() < 0.4),

@@ -1,4 +1,4 @@
-"""Muon for the filters, and Adam for the rest.
+"""AdamW, or Muon for the filters and Adam for the rest.
 
 torch.optim.Muon takes no convolution filters, and works in bfloat16, which many CPUs emulate.
 """
@@ -14,12 +14,12 @@ _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
 class Optimiser:
     """Its whole state is the tensors in `state`."""
 
-    def __init__(self, network: nn.Module, weight_decay: float) -> None:
+    def __init__(self, network: nn.Module, weight_decay: float, muon: bool) -> None:
         self.parameters, self.weight_decay = dict(network.named_parameters()), weight_decay
         self.state = {
             f"{kind}/{name}": torch.zeros_like(parameter)
             for name, parameter in self.parameters.items()
-            for kind in (("mean",) if _is_filter(parameter) else ("mean", "squares"))
+            for kind in (("mean",) if muon and _is_filter(parameter) else ("mean", "squares"))
         }
 
     @torch.no_grad()
@@ -30,10 +30,11 @@ class Optimiser:
             assert grad is not None
             mean = self.state[f"mean/{name}"].lerp_(grad, 1 - _MOMENTUM)
             if _is_filter(parameter):
+                parameter.mul_(1 - rate * self.weight_decay)
+            if f"squares/{name}" not in self.state:
                 update = _orthogonalised(grad.lerp(mean, _MOMENTUM).flatten(1))
                 # The scale gives the update about the size of Adam's.
                 scale = 0.2 * max(update.shape) ** 0.5
-                parameter.mul_(1 - rate * self.weight_decay)
                 parameter.sub_(update.reshape(parameter.shape), alpha=rate * scale)
             else:
                 squares = self.state[f"squares/{name}"].lerp_(grad.square(), 1 - _SQUARES_MOMENTUM)
@@ -41,7 +42,7 @@ class Optimiser:
 
 
 def _is_filter(parameter: Tensor) -> bool:
-    return parameter.ndim in (2, 4)
+    return parameter.ndim >= 2
 
 
 def _orthogonalised(matrix: Tensor) -> Tensor:

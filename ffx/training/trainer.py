@@ -1,31 +1,46 @@
-"""The training loop. Every step depends only on the recipe, so a run resumes exactly."""
+"""The training loop. A step depends only on the recipe and the data, so runs resume exactly."""
 
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from ffx import ops
-from ffx.files import PathLike
+from ffx.evaluation import Scores, evaluate
+from ffx.files import PathLike, naming
 from ffx.inputs import Device
-from ffx.models.lite import Lite
-from ffx.models.lite.network import LiteNetwork
-from ffx.models.weights import load_state, read_safetensors, write_weights
-from ffx.training import lite_task
-from ffx.training.examples import Examples, read_middlebury_2006
+from ffx.launcher import own_device
+from ffx.models.weights import check_state, read_safetensors, write_weights
+from ffx.training.backbone_tasks import RaftTask, VolumeTask
+from ffx.training.batches import Batches
+from ffx.training.examples import Examples
+from ffx.training.lite_task import LiteTask
 from ffx.training.optimiser import Optimiser
 from ffx.training.recipe import Recipe
+from ffx.training.sources import TripletFiles, find_sources
+from ffx.training.task import Task
+from ffx.training.team import Team
 
 _WARM_UP_STEPS = 100
 _SAVE_EVERY = 100
+_GPU_WORKERS = 8
+_TASKS: dict[str, type[Task]] = {
+    "lite": LiteTask,
+    "raft": RaftTask,
+    "psmnet": VolumeTask,
+    "cfnet": VolumeTask,
+}
 
 
 class Progress(NamedTuple):
-    """The loss of step `step`'s batch, and its mean error with and without the network."""
+    """The loss of step `step`'s batch, and its mean error with and without the network.
+
+    Only `lite` starts from classical matching; for other models that error is NaN.
+    """
 
     step: int
     loss: float
@@ -37,38 +52,70 @@ class Trainer:
     """Trains into the folder `run`, carrying on from the checkpoint there if it has one.
 
     Args:
-        data: the third-size Middlebury 2006 scenes, if the recipe has a `real_share`.
+        data: one or more data sets, if the recipe has a `real_share`.
+        weights: to start from.
+        workers: threads that make examples ahead of time. By default there are some on a GPU.
     """
 
     def __init__(
-        self, recipe: Recipe, run: PathLike, data: PathLike | None = None, device: Device = "cpu"
+        self,
+        recipe: Recipe,
+        run: PathLike,
+        data: PathLike | Sequence[PathLike] | None = None,
+        device: Device = "cpu",
+        weights: PathLike | None = None,
+        workers: int | None = None,
     ) -> None:
-        if recipe.real_share > 0 and data is None:
-            raise ValueError(
-                "this recipe also learns from the third-size Middlebury 2006 scenes "
-                "(vision.middlebury.edu/stereo/data/scenes2006); give their folder as --data"
-            )
-        self.recipe, self.step, device = recipe, 0, ops.resolve_device(device)
+        self.recipe, self.step, self.device = recipe, 0, ops.resolve_device(own_device(str(device)))
         self.checkpoint = Path(run, "checkpoint.safetensors")
         self.weights = Path(run, "weights.safetensors")
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(recipe.seed)
-            self.network = LiteNetwork().to(device)
-        self.optimiser = Optimiser(self.network, recipe.weight_decay)
+        folders = [data] if isinstance(data, str | os.PathLike) else data or []
+        sources = [source for folder in folders for source in find_sources(folder)]
+        if recipe.real_share > 0 and not sources:
+            raise ValueError(
+                "this recipe learns from data that you give as --data: labels, or a data set with "
+                "truth. `lite` takes Middlebury 2006 at third size (vision.middlebury.edu/stereo)"
+            )
+        if recipe.labels != "nerf" and not any(isinstance(s, TripletFiles) for s in sources):
+            raise ValueError(f"labels: {recipe.labels} is for triplets, and the data has none")
+        if recipe.pretrained and recipe.model != "lite" and weights is None:
+            raise ValueError(f"this recipe fine-tunes {recipe.model}; give its --weights")
+        self._notes = {"recipe": json.dumps(asdict(recipe)), "sources": str(len(sources))}
+
+        self.team, self.task = Team(self.device), _TASKS[recipe.model](recipe, weights)
+        if recipe.batch % self.team.size:
+            raise ValueError(f"{self.team.size} processes cannot share a batch of {recipe.batch}")
+        self.network = self.task.network.to(self.device)
+        self.optimiser = Optimiser(self.network, recipe.weight_decay, recipe.optimiser == "muon")
         if self.checkpoint.exists():
             self._resume()
         elif self.weights.exists():
             raise ValueError(f"{self.weights} has no checkpoint beside it; choose another folder")
-        self.examples = Examples(recipe, read_middlebury_2006(data) if data else [], device)
-        self._pool: dict[int, lite_task.Labelled] = {}
+        step = torch.tensor(self.step)
+        self.team.follow([step, *self._state().values()])
+        self.step = int(step)
+        if workers is None:
+            workers = 0 if self.device.type == "cpu" else _GPU_WORKERS
+        self.examples = Examples(recipe, sources, self.device)
+        self.batches = Batches(self.task, self.examples, self.team, workers)
 
     def run(self) -> Iterator[Progress]:
         """Takes the remaining steps, saving every hundred and at the end."""
-        recipe = self.recipe
+        recipe, parameters = self.recipe, list(self.network.parameters())
+        mixed = recipe.precision == "bfloat16" or (
+            recipe.precision == "auto" and _has_bfloat16(self.device)
+        )
         while self.step < recipe.steps:
-            loss, errors = lite_task.loss(self.network, self._batch())
-            loss.backward()
-            if not torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0).isfinite():
+            batch = self.batches[self.step]
+            self.task.start_training()
+            with torch.autocast(self.device.type, torch.bfloat16, mixed):
+                loss, errors = self.task.loss(batch)
+            grads = torch.autograd.grad(loss, parameters, materialize_grads=True)
+            report = torch.cat([loss.detach()[None], errors])
+            self.team.average([*grads, report])
+            for parameter, grad in zip(parameters, grads, strict=True):
+                parameter.grad = grad
+            if not torch.nn.utils.clip_grad_norm_(parameters, 1.0).isfinite():
                 raise ValueError(
                     f"the gradient is not finite at step {self.step + 1}; the checkpoint is kept"
                 )
@@ -78,37 +125,47 @@ class Trainer:
             self.step += 1
             if self.step % _SAVE_EVERY == 0 or self.step == recipe.steps:
                 self.save()
-            yield Progress(self.step, loss.item(), *errors.tolist())
+            yield Progress(self.step, *report.tolist())
+
+    def validate(self, data: PathLike) -> Scores:
+        """Scores the network as it is, as `ffx eval` would."""
+        self.network.eval()
+        return evaluate(data, self.task.model(), device=self.device)
 
     def save(self) -> None:
-        state, model = self.network.state_dict(), self.recipe.model
-        notes = {"recipe": json.dumps(asdict(self.recipe)), "step": str(self.step)}
-        write_weights(self.checkpoint, model, state | self.optimiser.state, **notes)
-        write_weights(self.weights, model, state, **notes)
+        if self.team.leads:
+            notes = self._notes | {"step": str(self.step)}
+            write_weights(self.checkpoint, self.recipe.model, self._state(), **notes)
+            write_weights(self.weights, self.recipe.model, self.network.state_dict(), **notes)
+
+    def _state(self) -> dict[str, torch.Tensor]:
+        return self.network.state_dict() | self.optimiser.state
 
     def _resume(self) -> None:
         state, notes = read_safetensors(self.checkpoint, self.recipe.model)
-        if not (notes.get("step", "").isdigit() and state.keys() >= self.optimiser.state.keys()):
+        if not (notes.get("step", "").isdigit() and "recipe" in notes):
             raise ValueError(f"{self.checkpoint}: not a checkpoint that `ffx train` wrote")
-        if notes.get("recipe") != json.dumps(asdict(self.recipe)):
+        with naming(self.checkpoint):
+            earlier = Recipe.from_dict(json.loads(notes["recipe"]))
+        if earlier != self.recipe:
             raise ValueError(
-                f"{self.checkpoint} was made with another recipe, {notes.get('recipe')}; "
+                f"{self.checkpoint} was made with another recipe, {notes['recipe']}; "
                 "give that one, or choose another folder"
             )
-        for name, tensor in self.optimiser.state.items():
-            tensor.copy_(state.pop(name))
-        self.network.load_state_dict(load_state(LiteNetwork, state, self.checkpoint).state_dict())
+        if (count := notes.get("sources", self._notes["sources"])) != self._notes["sources"]:
+            raise ValueError(
+                f"{self.checkpoint} was made with other data: {count} pairs, triplets and "
+                f"snapshots, where there are now {self._notes['sources']}"
+            )
+        own = self._state()
+        check_state(own, state, self.checkpoint)
+        for name, tensor in own.items():
+            tensor.copy_(state[name])
         self.step = int(notes["step"])
 
-    def _batch(self) -> lite_task.Labelled:
-        """Crops from a window that slides along the examples, which are made as they are needed."""
-        recipe, random = self.recipe, np.random.default_rng([self.recipe.seed, self.step, 1])
-        size = min(recipe.pool, recipe.examples)
-        first = (recipe.examples - size) * self.step // recipe.steps
-        self._pool = {index: kept for index, kept in self._pool.items() if index >= first}
-        crops = []
-        for index in random.integers(first, first + size, recipe.batch).tolist():
-            if index not in self._pool:
-                self._pool[index] = lite_task.prepare(self.examples[index], Lite(self.network))
-            crops.append(lite_task.crop(self._pool[index], recipe.crop, random))
-        return lite_task.collate(crops)
+
+def _has_bfloat16(device: torch.device) -> bool:
+    """Where it is emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

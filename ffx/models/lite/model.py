@@ -15,6 +15,11 @@ from ffx.models.weights import OnEachDevice, load_state, read_weights
 SHIPPED_WEIGHTS = Path(__file__).with_name("lite.safetensors")
 
 
+def load_network(weights: PathLike | None) -> LiteNetwork:
+    path = weights or SHIPPED_WEIGHTS
+    return load_state(LiteNetwork, read_weights(path, "lite"), path)
+
+
 class Lite:
     """Args:
     weights: a file that `ffx train` wrote, or a network; by default those that come with ffx.
@@ -26,10 +31,8 @@ class Lite:
     ) -> None:
         if most_pixels < 1:
             raise ValueError(f"most_pixels must be positive, got {most_pixels}")
-        if not isinstance(weights, LiteNetwork):
-            path = weights or SHIPPED_WEIGHTS
-            weights = load_state(LiteNetwork, read_weights(path, "lite"), path)
-        self._network, self.most_pixels = OnEachDevice(weights), most_pixels
+        network = weights if isinstance(weights, LiteNetwork) else load_network(weights)
+        self._network, self.most_pixels = OnEachDevice(network), most_pixels
 
     def estimate(self, pair: Pair, hints: Hints | None) -> Estimate:
         """The classical result that the network starts from."""

@@ -6,11 +6,12 @@ from ffx import ops
 from ffx.files import PathLike
 from ffx.guided import COLOUR_SCALE, upsample
 from ffx.models.interface import Hints, Match, Pair
+from ffx.models.padding import Padding
 from ffx.models.raft.network import FIRST_TOF_GAIN, Layout, RaftNetwork, TofSamples
-from ffx.models.weights import OnEachDevice, load_state, read_weights
+from ffx.models.weights import OnEachDevice, load_state, no_weights, read_weights
 
 _UNUSED_IN_REALTIME = ("cnet.layer5.", "cnet.outputs32.", "update_block.gru32.")
-_SIDE_STEP, _SHORTEST_SIDE = 32, 64
+_SHORTEST_SIDE = 64
 
 
 def load_network(path: PathLike) -> RaftNetwork:
@@ -40,10 +41,8 @@ class Raft:
         most_pixels: int = 6_300_000,
     ) -> None:
         if weights is None:
-            raise ValueError(
-                "raft needs a weights file, and none comes with ffx. Get one from "
-                "github.com/princeton-vl/RAFT-Stereo or "
-                "github.com/fabiotosi92/NeRF-Supervised-Deep-Stereo, and give it as --weights FILE"
+            raise no_weights(
+                "raft", "princeton-vl/RAFT-Stereo", "fabiotosi92/NeRF-Supervised-Deep-Stereo"
             )
         if not 1 <= iters <= 1000:
             raise ValueError(f"iters must be from 1 to 1000, got {iters}")
@@ -77,15 +76,20 @@ class Raft:
 
     def _last_steps(self, images: Tensor, hints: Hints | None, scale: float) -> Tensor:
         """The last two iterations' disparities, with the images padded as the authors do."""
-        network, (height, width) = self._network.on(images.device), images.shape[2:]
-        rows, columns = (max(-side % _SIDE_STEP, _SHORTEST_SIDE - side) for side in (height, width))
-        top, first = rows // 2, columns // 2
-        left, right = functional.pad(images, (first, columns - first, top, rows - top), "replicate")
-        tof = None
-        if hints:
-            xy = (hints.xy + 0.5) * scale - 0.5 + hints.xy.new_tensor([first, top])
-            # A sensor finer than the volume would otherwise count many times over.
-            weight = hints.confidence * min(hints.pitch * scale / network.factor, 1) ** 2
-            tof = TofSamples(xy[None], scale * hints.disparity[None], weight[None])
+        network, padding = self._network.on(images.device), Padding.of(images, _SHORTEST_SIDE)
+        left, right = padding.added(images)
+        tof = (
+            tof_samples(hints, network.factor, scale, (padding.left, padding.top))
+            if hints
+            else None
+        )
         steps = torch.cat(list(network(left[None], right[None], self.iters, tof, last=2)))
-        return steps[:, 0, top : top + height, first : first + width]
+        return padding.removed(steps[:, 0])
+
+
+def tof_samples(hints: Hints, cell: int, scale: float, shift: tuple[int, int]) -> TofSamples:
+    """A batch of one, for images that were scaled and then shifted, and a volume of such cells."""
+    xy = (hints.xy + 0.5) * scale - 0.5 + hints.xy.new_tensor(shift)
+    # A sensor finer than the volume would otherwise count many times over.
+    weight = hints.confidence * min(hints.pitch * scale / cell, 1) ** 2
+    return TofSamples(xy[None], scale * hints.disparity[None], weight[None])

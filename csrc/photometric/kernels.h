@@ -1,0 +1,3 @@
+#pragma once
+
+#include "photometric/triplet_error.h"

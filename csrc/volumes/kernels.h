@@ -1,0 +1,3 @@
+#pragma once
+
+#include "volumes/cost_volume.h"

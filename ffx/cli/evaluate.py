@@ -1,0 +1,61 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ffx.cli import common
+from ffx.files import write_json
+
+if TYPE_CHECKING:
+    from ffx.evaluation import Scores
+
+
+def evaluate(
+    data: Annotated[
+        Path,
+        typer.Argument(metavar="DATA", help="Middlebury, ETH3D, KITTI, or snapshots with truth."),
+    ],
+    predictions: Annotated[
+        Path | None, typer.Option(help="Score the files in this folder, in place of a model.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="For scores.json and the error maps.")
+    ] = None,
+    model: common.ModelOption = None,
+    weights: common.WeightsOption = None,
+    iters: common.ItersOption = None,
+    upsample: common.UpsampleOption = False,
+    device: common.DeviceOption = "cpu",
+    as_json: common.JsonOption = False,
+) -> None:
+    """Score a model or its predictions against the truth."""
+    from ffx import evaluation
+    from ffx.models import load_model
+
+    wants_model = predictions is None or model or weights or iters or upsample
+    matcher = load_model(model, weights, iters, upsample) if wants_model else None
+    with common.progress_bar("scoring") as show:
+        scores = evaluation.evaluate(
+            data, matcher, predictions=predictions, error_maps=out, device=device, on_scene=show
+        )
+    if out:
+        write_json(out / "scores.json", scores.to_dict())
+    if scores.missing:
+        common.complain(f"no prediction, so all wrong: {', '.join(scores.missing)}")
+    if as_json:
+        common.print_json(scores.to_dict())
+    else:
+        common.say("\n\n".join(_table(scores, region) for region in scores.mean))
+
+
+def _table(scores: "Scores", region: str) -> str:
+    rows = [(name, found[region]) for name, found in scores.scenes.items() if region in found]
+    rows.append(("mean", scores.mean[region]))
+    title = f"{region} pixels"
+    width = max(len(title), *(len(name) for name, _ in rows))
+    columns = {key: max(len(key), 8) + 2 for key in scores.mean[region]}
+    lines = [f"{title:{width}}" + "".join(f"{key:>{room}}" for key, room in columns.items())]
+    for name, row in rows:
+        cells = (f"{row.get(key, float('nan')):{room}.4f}" for key, room in columns.items())
+        lines.append(f"{name:{width}}" + "".join(cells))
+    return "\n".join(lines)
