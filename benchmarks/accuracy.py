@@ -7,16 +7,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 import peers
-import torch
 
 import ffx
 from ffx import io, sim
+from ffx.evaluation.measures import disparity_measures
+from ffx.evaluation.scoring import HEADLINES
+from ffx.evaluation.stereo_sets import StereoScene, find_scenes
 from ffx.models import Sgm
-
-
-def metres(path: Path) -> torch.Tensor:
-    millimetres = io.read_image(path).float()
-    return torch.where(millimetres > 0, millimetres / 1000, torch.nan)
 
 
 def print_means(rows: list[dict[str, float]]) -> None:
@@ -29,8 +26,8 @@ def snapshot_errors(folder: Path) -> dict[str, float]:
     known = sim.Capture(
         s,
         ffx.Rig.load(truth / "rig.json"),
-        metres(truth / "depth.png"),
-        metres(truth / "tof_distance.png"),
+        io.read_depth(truth / "depth.png"),
+        io.read_depth(truth / "tof_distance.png"),
     )
     fixed = replace(known.rig, main=replace(known.rig.main, floating=False))
     results = {
@@ -63,31 +60,20 @@ def snapshot_errors(folder: Path) -> dict[str, float]:
     return row
 
 
-def read_pfm(path: Path) -> np.ndarray:
-    """Only the scale's sign counts, which OpenCV's reader does not know."""
-    _, size, scale, values = path.read_bytes().split(b"\n", 3)
-    width, height = map(int, size.split())
-    return np.frombuffer(values, "<f4" if float(scale) < 0 else ">f4").reshape(height, width)[::-1]
-
-
-def stereo_errors(
-    left_path: Path, right_path: Path, truth: np.ndarray, limit: float
-) -> dict[str, float]:
-    left, right = (io.read_image(path).numpy() for path in (left_path, right_path))
-    known = np.isfinite(truth) & (truth > 0)
-    # OpenCV is told the true range; ffx finds its own.
-    count = int(truth[known].max()) // 16 * 16 + 16
+def stereo_errors(scene: StereoScene) -> dict[str, float]:
+    left, right = scene.images()
+    truth = next(iter(scene.truths(left.shape).values()))
     models = {"lite": "lite", "sgm, 4 paths": Sgm(4), "sgm, 8 paths": Sgm(8)}
     results = {
-        name: ffx.match_stereo(left, right, model=model).disparity.numpy()
-        for name, model in models.items()
+        name: ffx.match_stereo(left, right, model=model).disparity for name, model in models.items()
     }
     results |= {
-        f"SGBM {mode}": peers.dense_sgbm(mode, count, left, right) for mode in peers.SGBM_MODES
+        f"SGBM {mode}": peers.informed_sgbm(mode, left, right, truth) for mode in peers.SGBM_MODES
     }
+    key = HEADLINES[scene.benchmark][0]
     return {
-        f"{name}: % over {limit} px": 100 * (abs(disparity - truth)[known] > limit).mean()
-        for name, disparity in results.items()
+        f"{name}: {key}, %": disparity_measures(found, truth)[key]
+        for name, found in results.items()
     }
 
 
@@ -116,28 +102,9 @@ def main() -> None:
 
     print("snapshots (real images, simulated ToF)")
     print_means([snapshot_errors(folder) for folder in sorted(data.glob("snapshots/*"))])
-    for name, limit in (("middlebury2014_Q", 2), ("eth3d", 1)):
+    for name in ("middlebury2014_Q", "eth3d", "kitti2015"):
         print(name)
-        scenes = sorted(data.glob(f"stereo/{name}/*"))
-        print_means(
-            [
-                stereo_errors(s / "im0.png", s / "im1.png", read_pfm(s / "disp0GT.pfm"), limit)
-                for s in scenes
-            ]
-        )
-    print("kitti2015")
-    kitti = data / "stereo/kitti2015/training"
-    print_means(
-        [
-            stereo_errors(
-                kitti / "image_2" / p.name,
-                kitti / "image_3" / p.name,
-                io.read_image(p).numpy() / 256,
-                3,
-            )
-            for p in sorted(kitti.glob("disp_noc_0/*.png"))
-        ]
-    )
+        print_means([stereo_errors(scene) for scene in find_scenes(data / "stereo" / name)])
     print("opt8241 (real ToF)")
     print_means([opt8241_errors(path) for path in sorted(data.glob("tof/opt8241*/*.mat"))])
 

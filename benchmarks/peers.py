@@ -40,6 +40,16 @@ def dense_sgbm(mode: str, disparities: int, left: np.ndarray, right: np.ndarray)
     return cv2.medianBlur(np.nan_to_num(filled), 5)
 
 
+def informed_sgbm(
+    mode: str, left: torch.Tensor, right: torch.Tensor, truth: torch.Tensor
+) -> torch.Tensor:
+    """The same, told the true range. ffx finds its own."""
+    count = int(truth.nan_to_num(0).max()) // 16 * 16 + 16
+    return torch.from_numpy(
+        dense_sgbm(mode, count, left.squeeze().numpy(), right.squeeze().numpy())
+    )
+
+
 def rectify(image: np.ndarray, view, map_type: int) -> np.ndarray:
     camera = view.camera
     maps = cv2.initUndistortRectifyMap(

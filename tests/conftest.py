@@ -1,11 +1,14 @@
 import os
+import socket
+import subprocess
 import sys
 
 import pytest
 import torch
 
-from ffx import ops, sim
+from ffx import Camera, labels, nerf, ops, sim
 from ffx.cli import main
+from ffx.geometry.camera import pinhole
 
 BACKENDS = ops.available_backends()
 
@@ -42,6 +45,54 @@ def real_device(request):
 @pytest.fixture(scope="session")
 def room():
     return sim.capture(sim.room(), sim.make_rig((320, 240), 300, (0.12, 0, 0)))
+
+
+@pytest.fixture(scope="session")
+def walk(tmp_path_factory):
+    """Photos of a room, of uneven exposure; and their cameras."""
+    lens = Camera((160, 120), pinhole(140, 140, 79.5, 59.5), [0.05, 0, 0, 0])
+    cameras, capture = sim.sweep(lens, 2.2, 0.45, 12), tmp_path_factory.mktemp("walk")
+    sim.photograph(sim.room(grain=0.012), cameras, capture, exposure=0.1)
+    return capture, cameras
+
+
+@pytest.fixture(scope="session")
+def fitted(walk, tmp_path_factory):
+    """The folder of a short fit to them."""
+    run = tmp_path_factory.mktemp("runs") / "room"
+    nerf.fit(walk[0], run, nerf.FitOptions(steps=192, holdout=6))
+    return run
+
+
+@pytest.fixture(scope="session")
+def triplets(fitted, tmp_path_factory):
+    """The folder of that fit's labels."""
+    out = tmp_path_factory.mktemp("labels")
+    labels.label_scene(fitted, out, labels.LabelOptions(baselines=(0.1, 0.15), ao_threshold=0.2))
+    return out
+
+
+@pytest.fixture
+def torchrun(tmp_path):
+    """Runs the command in two processes on loopback, in `tmp_path`."""
+
+    def run(*arguments):
+        with socket.socket() as free:
+            free.bind(("127.0.0.1", 0))
+            port = free.getsockname()[1]
+        launch = "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"
+        command = [
+            sys.executable,
+            *launch,
+            f"--master-port={port}",
+            "-m",
+            "ffx",
+            *map(str, arguments),
+        ]
+        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+        subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=300)
+
+    return run
 
 
 @pytest.fixture

@@ -1,3 +1,4 @@
+import json
 from dataclasses import asdict, replace
 from itertools import islice
 
@@ -7,9 +8,11 @@ import torch
 import yaml
 
 from ffx import io, match_stereo, sim
-from ffx.models import Lite
-from ffx.training import Recipe, Trainer, lite_task
-from ffx.training.examples import Examples, read_middlebury_2006
+from ffx.models.weights import read_weights, write_weights
+from ffx.training import Recipe, Trainer
+from ffx.training.examples import Examples
+from ffx.training.lite_task import LiteTask
+from ffx.training.sources import find_sources
 
 SMALL = {"crop": (96, 48), "scene_size": (128, 80), "examples": 4, "pool": 3, "batch": 2}
 RECIPE = replace(Recipe.load("lite"), **SMALL, steps=6, textures=4, real_share=0)
@@ -31,13 +34,13 @@ def middlebury(tmp_path):
 
 
 def test_labels_agree_with_matching_in_examples_and_their_crops(middlebury, real_device):
-    recipe = replace(RECIPE, real_share=0.5, scene_size=(256, 160))
-    examples = Examples(recipe, read_middlebury_2006(middlebury), real_device)
+    recipe = replace(RECIPE, real_share=0.5, scene_size=(256, 160), crop=(128, 96))
+    examples = Examples(recipe, find_sources(middlebury), real_device)
+    task = LiteTask(recipe, None)
     random, kinds, similar, errors = np.random.default_rng(0), set(), [], []
     for index in range(10):
         kinds.add(examples[index].hints is None)
-        whole = lite_task.prepare(examples[index], Lite())
-        evidence, truth = lite_task.crop(whole, (128, 96), random)
+        evidence, (truth, *_) = task.crop(task.prepare(examples[index]), random)
         errors.append((evidence.maps[:, :1] - truth).abs().nanmedian())
         columns = (torch.arange(128, device=real_device) - truth.nan_to_num(0)).round().long()
         right = evidence.right.gather(3, columns.clamp(0, 127).expand(-1, 4, -1, -1))
@@ -62,10 +65,10 @@ def test_a_stopped_run_resumes_exactly(tmp_path, monkeypatch):
 def test_training_lowers_the_loss_and_gives_usable_weights(tmp_path, real_device, room):
     recipe = replace(RECIPE, steps=60, examples=1, batch=1, learning_rate=0.01)
     trainer = Trainer(recipe, tmp_path, device=real_device)
-    batch = trainer._batch()
-    before = lite_task.loss(trainer.network, batch)[0]
+    batch = trainer.batches[0]
+    before = trainer.task.loss(batch)[0]
     list(trainer.run())
-    assert lite_task.loss(trainer.network, batch)[0] < 0.9 * before
+    assert trainer.task.loss(batch)[0] < 0.9 * before
     image = room.snapshot.main
     disparity = match_stereo(image, image.roll(-6, 1), weights=trainer.weights).disparity
     assert float(disparity.median()) == pytest.approx(6, abs=1)
@@ -114,9 +117,67 @@ def test_a_recipe_saved_on_windows_reads_the_same(tmp_path):
         ({"learning_rate": "fast"}, "learning_rate must be a number"),
         ({"crop": [65, 64]}, "crop must be even"),
         ({"crop": 64}, r"crop must be \[width, height\]"),
-        ({"model": "sgm"}, "model must be 'lite'"),
+        ({"model": "sgm"}, "model must be one of lite, raft"),
+        ({"model": "psmnet"}, "crop must be in multiples of 32, and at least 256"),
+        ({"labels": "none"}, "nothing to learn from"),
     ],
 )
 def test_bad_recipes_are_named(tmp_path, changes, message):
     with pytest.raises(ValueError, match=f"recipe.yaml: .*{message}"):
         Recipe.load(write_recipe(tmp_path / "recipe.yaml", **changes))
+
+
+@pytest.mark.parametrize(
+    "name", ["lite-finetune", "lite-nerf", "nerf-supervised", "floatingfusion"]
+)
+def test_recipes_that_come_with_ffx_load_and_take_changes(name):
+    recipe = Recipe.load(name, ["steps=7", "crop=[64, 64]", "learning_rate=1e-3"])
+    assert (recipe.steps, recipe.crop, recipe.learning_rate) == (7, (64, 64), 0.001)
+    with pytest.raises(ValueError, match="unknown key 'stpes'"):
+        Recipe.load(name, ["stpes=7"])
+
+
+def test_a_checkpoint_with_the_first_recipes_keys_alone_resumes(tmp_path):
+    trainer = Trainer(RECIPE, tmp_path)
+    list(islice(trainer.run(), 2))
+    first_keys = dict(list(asdict(RECIPE).items())[:13])
+    state = trainer.network.state_dict() | trainer.optimiser.state
+    write_weights(trainer.checkpoint, "lite", state, recipe=json.dumps(first_keys), step="2")
+    assert list(Trainer(RECIPE, tmp_path).run()) == list(trainer.run())
+
+
+def test_workers_change_nothing(tmp_path):
+    ahead, in_turn = (list(Trainer(RECIPE, tmp_path / str(n), workers=n).run()) for n in (2, 0))
+    assert ahead == in_turn
+
+
+def test_two_processes_train_as_one(tmp_path, torchrun):
+    recipe = write_recipe(tmp_path / "recipe.yaml", optimiser="adamw", learning_rate=0.1, steps=3)
+    one = Trainer(Recipe.load(recipe), tmp_path / "one")
+    start = {name: tensor.clone() for name, tensor in one.network.state_dict().items()}
+    list(one.run())
+    torchrun("train", recipe, "-o", "two")
+    two = read_weights(tmp_path / "two/weights.safetensors", "lite")
+    moved, apart = (
+        sum(
+            float((tensor - other[name]).abs().sum())
+            for name, tensor in one.network.state_dict().items()
+        )
+        for other in (start, two)
+    )
+    assert apart < 0.01 * moved
+
+
+def test_validation_and_tensorboard(ffx, tmp_path, middlebury):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    recipe = write_recipe(tmp_path / "recipe.yaml", steps=2)
+    assert "no such folder" in ffx("train", recipe, "-o", "run", "--validate", "nowhere")[2]
+    code, out, _ = ffx(
+        "train", recipe, "-o", "run", "--validate", middlebury, "--tensorboard", "--json"
+    )
+    assert code == 0
+    score = json.loads(out)["validation"][str(middlebury)]["bad2"]
+    scored = ffx("eval", middlebury, "--weights", "run/weights.safetensors", "--json")[1]
+    assert json.loads(scored)["mean"]["all"]["bad2"] == score
+    logged = events.EventAccumulator("run/tensorboard").Reload()
+    assert [(e.step, e.value) for e in logged.Scalars("data/bad2")] == [(2, pytest.approx(score))]

@@ -2,11 +2,11 @@
 
 import hashlib
 import math
-import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import torch
@@ -172,10 +172,10 @@ class Fitter:
         """Fits until the time is up, saving every half minute and at the end."""
         saved = self.seconds
         while self.share < 1:
-            start = time.perf_counter()
+            start = perf_counter()
             with torch.enable_grad():
                 error = self.learner.round(self.share)
-            self.seconds += time.perf_counter() - start
+            self.seconds += perf_counter() - start
             if self.share == 1 or self.seconds - saved > _SAVE_EVERY_SECONDS:
                 saved = self.seconds
                 self.save()

@@ -55,7 +55,7 @@ def _partners(index: int, cameras: dict[int, Camera], depth: float) -> list[int]
     cost[(lengths < 0.01) | (lengths > 0.5) | (abs(sides[:, 2]) > 0.7) | (axes[:, 2] < 0.8)] = (
         np.inf
     )
-    partners = []
+    partners: list[int] = []
     while len(partners) < 2 and np.isfinite(cost[best := cost.argmin()]):
         partners.append(list(cameras)[best])
         cost += 0.7 * (sides @ sides[best] + 1) ** 2 / 2

@@ -49,8 +49,8 @@ class Sightings(NamedTuple):
         parts = []
         for index, photo in photos.items():
             if photo.depth:
-                camera, *maps = photo.depth.read()
+                camera, distance, confidence = photo.depth.read()
                 parts.append(
-                    cls.of_map(index, photo.in_scene(camera), *maps, _MOST_MEASURED // len(photos))
+                    cls.of_map(index, photo.in_scene(camera), distance, confidence, _MOST_MEASURED // len(photos))
                 )
         return cls.joined(parts)

@@ -33,7 +33,7 @@ class Space:
         unit: how far off most things are. Beyond it, steps grow with the distance's square.
         points: (N, 3), a sample of the surfaces.
         viewpoint, wander: the cameras' mean position, and how far they stray from it.
-        cone: the width of the sharpest photo's pixels, at a distance of 1.
+        cones: the width of the sharpest and the coarsest photo's pixels, at a distance of 1.
     """
 
     centre: Matrix
@@ -42,7 +42,7 @@ class Space:
     points: Matrix
     viewpoint: Matrix
     wander: float
-    cone: float
+    cones: Matrix
 
     @classmethod
     def of(cls, cameras: Sequence[Camera], seen: Sightings) -> "Space":
@@ -55,12 +55,12 @@ class Space:
         points, distances = points[kept], np.linalg.norm(points[kept] - origins[kept], axis=1)
         centre, unit = np.median(points, 0), float(np.quantile(distances, 0.7))
         radius = float(np.clip(np.quantile(abs(points - centre).max(1), 0.8), 0.1 * unit, unit))
-        cone = 1 / max(camera.focal for camera in cameras)
-        return cls(centre, radius, unit, points, positions.mean(0), max(wander, unit / 50), cone)
+        cones = np.quantile([1 / camera.focal for camera in cameras], [0, 1])
+        return cls(centre, radius, unit, points, positions.mean(0), max(wander, unit / 50), cones)
 
     @classmethod
     def from_dict(cls, entry: dict[str, Any]) -> "Space":
-        shapes = {"centre": (3,), "viewpoint": (3,), "points": (len(entry["points"]), 3)}
+        shapes = {"centre": (3,), "viewpoint": (3,), "cones": (2,), "points": (len(entry["points"]), 3)}
         arrays = {
             key: finite_array(key, value, shapes.get(key, ())) for key, value in entry.items()
         }
@@ -73,7 +73,7 @@ class Space:
     @property
     def step(self) -> float:
         """The step along a ray that moves a point by about a pixel in other photos."""
-        parallax = min(self.wander / self.unit, _WIDEST_BASELINE) / self.cone
+        parallax = min(self.wander / self.unit, _WIDEST_BASELINE) / float(self.cones[0])
         return min(max(1 / parallax, _SHORTEST_STEP), _LONGEST_STEP)
 
     def in_view(self, camera: Camera) -> Tensor:
@@ -91,8 +91,8 @@ class Space:
         shared = torch.zeros(12)
         shared[ray.ORIGIN] = self.local(torch.tensor(camera.position))
         shared[ray.START] = ray.position_at(near / self.unit)
-        # Levels finer than any photo's pixels were never fitted.
-        shared[ray.CONE] = max(1 / camera.focal, self.cone)
+        # The MLP knows only the mixes of levels that the photos' pixels called for.
+        shared[ray.CONE] = float(np.clip(1 / camera.focal, *self.cones))
         shared[ray.SHADE] = _SHADING * shade / (1 + shade.square().sum() / 4).sqrt()
         shared[ray.UNIT] = self.unit / self.radius
         return shared

@@ -41,11 +41,11 @@ def triplet_error(
     errors = torch.where(inside, errors, math.inf)
 
     left_wins = (errors[0] < errors[1]) & use_left
-    error = torch.where(left_wins, *errors)
+    error = torch.where(left_wins, errors[0], errors[1])
     with torch.no_grad():
         by_mean = own * (shape - level) * both + mean * ssim * (per_shape - per_level)
         slopes = [
-            torch.where(left_wins, *s) for s in (2 * by_mean, -ssim * per_shape, 2 * level * both)
+            torch.where(left_wins, s[0], s[1]) for s in (2 * by_mean, -ssim * per_shape, 2 * level * both)
         ]
         side = torch.where(error.isfinite(), (~left_wins).float(), 2)
         scaled = torch.stack(slopes, 2).flatten(1, 2) * (-_SSIM_WEIGHT * share)

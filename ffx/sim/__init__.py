@@ -9,7 +9,7 @@ from ffx.sim.shapes import Shape, ShapeScene, Surface
 from ffx.sim.textures import Atlas
 from ffx.sim.tof import TofExposure, raw_samples
 from ffx.sim.variety import random_capture
-from ffx.sim.walk import orbit, photograph, sweep
+from ffx.sim.walk import orbit, photograph, sweep, take_snapshots
 
 __all__ = [
     "Atlas",
@@ -33,5 +33,6 @@ __all__ = [
     "room",
     "still_life",
     "sweep",
+    "take_snapshots",
     "wall",
 ]

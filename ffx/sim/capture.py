@@ -1,4 +1,5 @@
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -6,8 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ffx.files import PathLike
 from ffx.geometry import Camera, Rig
-from ffx.io import Snapshot
+from ffx.io import Snapshot, write_depth_png
+from ffx.io.snapshot import TRUE_DEPTH
 from ffx.sim.optics import Look
 from ffx.sim.rigs import float_lens
 from ffx.sim.tof import TofExposure, raw_samples
@@ -37,6 +40,12 @@ class Capture:
     depth: Tensor
     tof_distance: Tensor | None
     scene: Scene | None = None
+
+    def save(self, folder: PathLike) -> None:
+        """As a snapshot with `truth/`, which `ffx eval` and `ffx train` read."""
+        self.snapshot.save(folder)
+        write_depth_png(Path(folder, TRUE_DEPTH), self.depth)
+        self.rig.save(Path(folder, TRUE_DEPTH).with_name("rig.json"))
 
     def calibration_error(self, rig: Rig) -> Tensor:
         """How far (N, 2), in pixels, `rig`'s main camera misplaces points of the scene."""

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from ffx import io
 from ffx.files import PathLike
-from ffx.geometry import Camera
+from ffx.geometry import Camera, Rig
 from ffx.geometry.numbers import Matrix
 from ffx.photos import write_cameras
-from ffx.sim.capture import Scene
+from ffx.sim.capture import Scene, capture
 from ffx.sim.optics import Look
 from ffx.sim.shapes import Vector
 
@@ -65,6 +68,31 @@ def photograph(
         io.write_image(Path(folder, name), image)
         io.write_npy(Path(folder, "truth", f"{Path(name).stem}.npy"), scene.render(camera)[1])
     write_cameras(Path(folder, "transforms.json"), named)
+
+
+def take_snapshots(
+    scene: Scene, rig: Rig, cameras: Sequence[Camera], folder: PathLike, **how: Any
+) -> None:
+    """Writes a snapshot with its true depth from each camera's pose, and `transforms.json`.
+
+    `how` goes to `capture`.
+    """
+    named = {}
+    for index, camera in enumerate(cameras):
+        truth = capture(_Moved(scene, camera.camera_from_rig), rig, seed=index, **how)
+        truth.save(Path(folder, f"{index:04}"))
+        pose = truth.rig.camera("main").camera_from_rig @ camera.camera_from_rig
+        named[f"{index:04}/main.png"] = rig.camera("main").placed(pose)
+    write_cameras(Path(folder, "transforms.json"), named)
+
+
+@dataclass(frozen=True)
+class _Moved:
+    scene: Scene
+    rig_from_scene: Matrix
+
+    def render(self, camera: Camera) -> tuple[Tensor, Tensor]:
+        return self.scene.render(camera.placed(camera.camera_from_rig @ self.rig_from_scene))
 
 
 def _looking(position: Matrix, direction: Matrix) -> Matrix:

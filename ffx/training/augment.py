@@ -43,7 +43,7 @@ def photographed(views: Views, random: Generator) -> tuple[Tensor, Tensor]:
     tone = np.eye(3) * random.uniform(0.6, 1.4)  # the saturation
     tone += (1 - tone[0, 0]) / 3
     tone *= random.uniform(0.6, 1.3) * np.exp(random.normal(0, 0.1, (3, 1))) / 255
-    left, right = (cv2.transform(np.float32(image.numpy()), tone).clip(0, 1) for image in views[:2])
+    left, right = (cv2.transform(image.float().numpy(), tone).clip(0, 1) for image in views[:2])
     height, width = right.shape[:2]
     turn = cv2.getRotationMatrix2D((width / 2, height / 2), random.normal(0, 0.02), 1)
     turn[0], turn[1, 2] = (1, 0, 0), turn[1, 2] + random.normal(0, 0.2)

@@ -76,8 +76,8 @@ class Examples:
 
     def _of_views(self, views: Views, random: Generator) -> Example:
         shown = augment.photographed(views, random) if self.recipe.augment else views[:2]
-        pair = Pair(*(Guide(image.to(self.device).contiguous()) for image in shown), None)
-        example = Example(pair, None, views.disparity.to(self.device))
+        left, right = (Guide(image.to(self.device).contiguous()) for image in shown)
+        example = Example(Pair(left, right), None, views.disparity.to(self.device))
         if views.trust is None or views.beyond is None:
             return example
         triplet = torch.stack([views.beyond, views.left, views.right]).to(self.device)

@@ -1,0 +1,162 @@
+"""Closes the loop: photos, labels, a trained network, a score. All that is in WORK is resumed."""
+
+import argparse
+import time
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import peers
+import torch
+from timing import Row, on_reference, print_table, race
+
+from ffx import labels, nerf, ops, sim
+from ffx.evaluation import evaluate
+from ffx.evaluation.measures import disparity_measures
+from ffx.evaluation.stereo_sets import find_scenes
+from ffx.models import Lite, Sgm
+from ffx.training import Recipe, Trainer
+
+LOSSES = {
+    "full": [],
+    "triplet": ["labels=none"],
+    "pair": ["labels=none", "photometric=pair"],
+}
+
+
+def labelled(capture, run, out, fit_options, label_options, device):
+    if not (run / "metrics.json").exists():
+        nerf.fit(capture, run, fit_options, device)
+    print(f"{run.name}: {labels.label_scene(run, out, label_options, device)}", flush=True)
+
+
+def trained(recipe, run, data, device):
+    trainer, waits = Trainer(recipe, run, data, device), []
+
+    class Timed:
+        def __getitem__(self, step, batches=trainer.batches):
+            start, batch = time.perf_counter(), batches[step]
+            waits.append(time.perf_counter() - start)
+            return batch
+
+    trainer.batches, start = Timed(), time.perf_counter()
+    if steps := len(list(trainer.run())):
+        seconds = time.perf_counter() - start
+        print(f"{run.name}: {steps} steps in {seconds:.0f} s, {sum(waits) / seconds:.1%} for data")
+    return Lite(trainer.weights)
+
+
+def from_photos(options):
+    """No truth is used: not even the Kinect's depth."""
+    out, test = options.work / "labels", options.data / "stereo/middlebury2014_Q"
+    for name, run in (("llff_fern",) * 2, ("fox",) * 2, ("7scenes_rgbd", "7scenes_rgbd_no_depth")):
+        fitting = nerf.FitOptions(options.minutes, holdout=8, use_depth="7scenes" not in name)
+        labelling = labels.LabelOptions(megapixels=0.2, proxies=False)
+        labelled(
+            options.data / "multiview" / name,
+            options.work / run,
+            out,
+            fitting,
+            labelling,
+            options.device,
+        )
+
+    pairs = [(*s.images(), s.truths(s.images()[0].shape)["all"]) for s in find_scenes(test)]
+    opencv = fmean(disparity_measures(peers.informed_sgbm("3WAY", *p), p[2])["bad2"] for p in pairs)
+    start = evaluate(test, Sgm(4)).headline[1]
+    print(f"bad-2: OpenCV SGBM {opencv:.2f}; the sgm match that lite starts from {start:.2f}")
+    for name in options.losses:
+        size = [f"steps={options.steps}", f"examples={options.steps // 6}"]
+        model = trained(
+            Recipe.load("lite-nerf", size + LOSSES[name]),
+            options.work / f"lite_{name}",
+            out,
+            options.device,
+        )
+        score = evaluate(test, model, device=options.device).headline[1]
+        print(f"bad-2 with the {name} loss: {score:.2f}", flush=True)
+
+
+def new_sensor(options):
+    """A simulated rig unlike lite's training: ToF with strong glare, and a poor wide camera."""
+    rig = sim.make_rig(
+        (512, 384), 450, (0.05, 0, 0), wide_scale=0.4, tof_scale=1 / 12, frequencies_hz=(24e6,)
+    )
+    sensor = {
+        "exposure": sim.TofExposure(signal=150, glare=0.3, multipath=0.03),
+        "looks": (sim.Look(noise=3), sim.Look(blur=1.0, noise=6, gamma=1.3, grey=True)),
+        "oversampling": 2,
+    }
+
+    def world(seed):
+        return sim.clutter(rig.main, 1.0, 3.0, np.random.default_rng(seed))
+
+    work, out = options.work / "sensor", options.work / "sensor/labels"
+    for seed in range(3):
+        capture = work / f"capture_{seed}"
+        if not (capture / "transforms.json").exists():
+            sim.take_snapshots(
+                world(seed), rig, sim.sweep(rig.main, 2, 0.35, 16, seed), capture, **sensor
+            )
+        labelled(
+            capture,
+            work / f"scene_{seed}",
+            out,
+            nerf.FitOptions(options.minutes),
+            labels.LabelOptions(()),
+            options.device,
+        )
+    for seed in range(100, 112):
+        if not (work / f"test/{seed}/truth/rig.json").exists():
+            sim.capture(world(seed), rig, seed=seed, **sensor).save(work / f"test/{seed}")
+    tuned = trained(Recipe.load("lite-finetune"), work / "run", out, options.device)
+    before, after = (
+        evaluate(work / "test", model, device=options.device) for model in (Lite(), tuned)
+    )
+    better = sum(
+        after.scenes[name]["all"]["mae"] < row["all"]["mae"] for name, row in before.scenes.items()
+    )
+    for key in ("mae", "bad>0.05", "bad>0.2"):
+        print(f"{key}: {before.mean['all'][key]:.4f} before, {after.mean['all'][key]:.4f} after")
+    print(f"MAE is lower on {better} of {len(before.scenes)} other scenes")
+
+
+def speed(options):
+    """Forward and backward, at the NeRF-supervised recipe's batch and crop."""
+    views = torch.rand((3, 2, 3, 384, 768), device=options.device)
+    disparity = (20 + torch.rand_like(views[0, :, :1])).requires_grad_()
+    features = torch.randn((2, 1, 160, 48, 96), device=options.device, requires_grad=True)
+
+    def both_ways(result, wanted):
+        return torch.autograd.grad(result, wanted, torch.ones_like(result))
+
+    jobs = {
+        "Triplet error, 2×384×768": lambda: both_ways(
+            ops.triplet_error(*views, disparity, True)[0], disparity
+        ),
+        "Concatenation, 32×48×48×96": lambda: both_ways(
+            ops.concatenation_volume(*features[:, :, :32], 48), features
+        ),
+        "Group correlation, 160×32×48×96": lambda: both_ways(
+            ops.group_correlation_volume(*features, 32, 40), features
+        ),
+    }
+    rows = []
+    for job, call in jobs.items():
+        times = race({"ffx": call, "torch": lambda call=call: on_reference(call)}, 3)
+        rows.append(Row(job, times["ffx"], "PyTorch reference", times["torch"]))
+    print_table(rows)
+
+
+if __name__ == "__main__":
+    parts = {"photos": from_photos, "sensor": new_sensor, "speed": speed}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path, metavar="WORK")
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--data", type=Path, help="has multiview/ and stereo/")
+    parser.add_argument("--minutes", type=float, default=3, help="for each fit")
+    parser.add_argument("--steps", type=int, default=1000, help="for each loss")
+    parser.add_argument("--losses", nargs="*", choices=LOSSES, default=list(LOSSES))
+    parser.add_argument("--device", default="cpu")
+    arguments = parser.parse_args()
+    parts[arguments.part](arguments)

@@ -1,0 +1,133 @@
+import json
+import shutil
+from itertools import islice
+from pathlib import Path
+from statistics import fmean, pstdev
+
+import pytest
+import torch
+
+from ffx import Camera, io, labels, nerf, photos, sim
+from ffx.geometry.camera import pinhole
+from ffx.labels import layout
+from ffx.labels.alignment import align
+from ffx.labels.proxies import sgm_labels
+
+ROOM = sim.room(grain=0.012)
+SMALL = labels.LabelOptions((0.1,), megapixels=0.003, proxies=False)
+
+
+@pytest.fixture(scope="module")
+def exact():
+    """A triplet straight from the simulator."""
+    camera = Camera((320, 240), pinhole(280, 280, 159.5, 119.5))
+    places = torch.eye(4).repeat(3, 1, 1)
+    places[:, 0, 3] = torch.tensor([0.1, 0, -0.1])
+    views = [ROOM.render(camera.placed(place.numpy())) for place in places]
+    images = ((255 * colour).round().byte().contiguous() for colour, _ in views)
+    return labels.Triplet(0.1, *images, 28 / views[1][1], torch.ones(240, 320), (1, 1, 1))
+
+
+def test_listed_files_hold_the_true_disparity_and_views_that_fit_it(triplets):
+    cameras = {
+        path.name: camera
+        for path, camera in photos.read_cameras(triplets / "room/cameras.json", (1, 1))
+    }
+    lines = [line.split() for line in (triplets / "triplets.txt").read_text().splitlines()]
+    assert lines[0][3].startswith("room/Q/baseline_0.10/disparity/")
+    for *views, disparity, ao in ([triplets / word for word in line] for line in lines[::5]):
+        camera, baseline = cameras[disparity.name], float(disparity.parts[-3].partition("_")[2])
+        label = io.read_image(disparity).float() / 64
+        error = (label - camera.focal * baseline / ROOM.render(camera)[1]).abs()[label > 0]
+        assert error.median() < 0.15
+        ao = io.read_image(ao).float() / 65536
+        assert ao[label > 0].min() > 0.1999
+        assert (ao[label == 0] < 0.2001).all()
+        triplet = labels.Triplet(baseline, *map(io.read_image, views), label, label, ())
+        assert align(triplet, label > 0).error < 4
+    assert io.read_image(triplets / "room/contact_sheet.jpg").shape[1] == 1600
+
+
+def test_triplets_with_a_view_of_low_ao_are_set_aside(triplets):
+    report = json.loads((triplets / "room/report.json").read_text())
+    records = [(name, record) for name, found in report["photos"].items() for record in found]
+    means = [ao for _, record in records for ao in record["mean_ao"]]
+    for name, record in records:
+        poor = min(record["mean_ao"]) < fmean(means) - pstdev(means)
+        path = layout.paths_of(name, record["baseline"], "dropped" if poor else "Q")["left"]
+        assert (triplets / "room" / path).exists()
+    assert 0 < report["summary"]["dropped"] < report["summary"]["triplets"]
+    assert report["summary"]["triplets"] == len(list(triplets.glob("room/Q/*/AO/*")))
+
+
+def test_alignment_undoes_a_scale_and_a_shift(exact):
+    wrong = exact._replace(disparity=(exact.disparity - 0.2) / 1.02)
+    fit = align(wrong, exact.ao > 0)
+    assert (wrong.disparity * fit.scale + fit.shift - exact.disparity).abs().mean() < 0.04
+    assert align(exact, exact.ao > 0).scale == pytest.approx(1, abs=0.003)
+    assert align(exact, exact.ao < 0)[:2] == (1, 0)
+
+
+def test_the_third_view_fills_in_sgms_occlusions(exact):
+    pair, triplet = sgm_labels(exact)
+    assert pair.isfinite().float().mean() + 0.03 < triplet.isfinite().float().mean()
+    assert (triplet - exact.disparity).abs().nanquantile(0.95) < 0.5
+
+
+def test_blank_surfaces_get_no_label(exact):
+    centre = exact.centre.clone()
+    centre[:, :100] = 90
+    kept = exact._replace(centre=centre).trusted(0.5)
+    assert not kept[:, :80].any()
+    assert kept[:, 100:].float().mean() > 0.95
+
+
+def test_default_baselines_spread_the_disparities(fitted):
+    scene = nerf.Nerf.load(fitted)
+    camera = scene.cameras["0001"]
+    near = float((camera.focal / ROOM.render(camera)[1]).quantile(0.95)) / 160
+    assert [b * near for b in labels.choose_baselines(scene)] == pytest.approx(
+        [0.02, 0.06, 0.1], rel=0.35
+    )
+
+
+def test_values_past_sixteen_bits_never_wrap(tmp_path):
+    layout.write_disparity(tmp_path / "d.png", torch.tensor([[1023.9, 1024, 1030, -1, torch.nan]]))
+    layout.write_ao(tmp_path / "ao.png", torch.tensor([[1.0, 0.5]]))
+    assert io.read_image(tmp_path / "d.png").tolist() == [[65530, 0, 0, 0, 0]]
+    assert io.read_image(tmp_path / "ao.png").tolist() == [[65535, 32768]]
+
+
+def test_a_killed_run_resumes_and_other_data_is_not_overwritten(fitted, tmp_path):
+    done = list(islice(labels.SceneLabeller(fitted, tmp_path, SMALL).run(), 5))
+    resumed = labels.SceneLabeller(fitted, tmp_path, SMALL)
+    assert done + list(resumed.run()) == list(resumed.nerf.cameras)
+    assert resumed.finish() == labels.label_scene(fitted, tmp_path / "whole", SMALL)
+    with pytest.raises(ValueError, match="with other options"):
+        labels.SceneLabeller(fitted, tmp_path)
+    (tmp_path / "room/report.json").unlink()
+    with pytest.raises(ValueError, match="ffx did not label"):
+        labels.SceneLabeller(fitted, tmp_path)
+
+
+def test_processes_share_the_scenes_and_one_list(ffx, fitted, torchrun):
+    for name in ("a", "b c"):
+        Path(name).symlink_to(fitted)
+    torchrun(
+        "labels",
+        "a",
+        "b c",
+        "-o",
+        "out",
+        "--baselines",
+        "0.1",
+        "--megapixels",
+        0.003,
+        "--no-proxies",
+    )
+    words = Path("out/triplets.txt").read_text().split()
+    assert {Path(word).parts[0] for word in words} == {"a", "b%20c"}
+    assert all(Path("out", word).exists() for word in words)
+    assert "baselines must be" in ffx("labels", "a", "-o", "other", "--baselines", "wide")[2]
+    shutil.rmtree("out")
+    assert "not a run of" in ffx("labels", "nowhere", "-o", "out")[2]
