@@ -138,9 +138,9 @@ def test_an_object_on_a_transparent_backdrop_in_any_units(tmp_path, real_device)
 
 @pytest.mark.parametrize("posed", [True, False])
 def test_tof_makes_snapshots_metric_and_gives_them_labels(tmp_path, posed):
-    rig, capture = sim.make_rig((320, 240), 280, (0.08, 0, 0)), tmp_path / "capture"
+    rig, capture = sim.make_rig((240, 180), 210, (0.08, 0, 0)), tmp_path / "capture"
     cameras = sim.sweep(rig.main, 2.2, 0.6, 6)
-    sim.take_snapshots(sim.room(grain=0.008), rig, cameras, capture)
+    sim.take_snapshots(sim.room(grain=0.01), rig, cameras, capture)
     if posed:
         write_cameras(
             capture / "transforms.json",
@@ -148,11 +148,10 @@ def test_tof_makes_snapshots_metric_and_gives_them_labels(tmp_path, posed):
         )
     else:
         pytest.importorskip("pycolmap")
+        pytest.importorskip("PIL")
         (capture / "transforms.json").unlink()
-    nerf.fit(capture, tmp_path / "run", nerf.FitOptions(steps=80))
-    labels.label_scene(
-        tmp_path / "run", tmp_path / "out", labels.LabelOptions((), ao_threshold=0.1)
-    )
+    nerf.fit(capture, tmp_path / "run", nerf.FitOptions(steps=176))
+    labels.label_scene(tmp_path / "run", tmp_path / "out", labels.LabelOptions((), ao_threshold=0))
     labelled = tmp_path / "out/run/snapshots/0002"
     truth = io.read_depth(capture / "0002/truth/depth.png")
     assert relative_error(io.read_npy(labelled / "label/depth.npy"), truth).median() < 0.025
@@ -184,3 +183,15 @@ def test_a_run_of_a_later_version_or_with_a_path_for_a_name_is_refused(fitted, t
         Path(tmp_path, "run.json").write_text(json.dumps(layout | changes))
         with pytest.raises(ValueError, match=message):
             nerf.Nerf.load(tmp_path)
+
+
+def test_a_stored_run_of_version_1_renders_as_it_did():
+    scene = nerf.Nerf.load(Path(__file__).with_name("data") / "run_v1")
+    colour, depth, _, ao = scene.render(scene.cameras["a"])
+    assert depth.flatten().tolist() == pytest.approx(
+        [0.984, 1.148, 0.998, 0.77, 0.975, 0.83], abs=0.002
+    )
+    assert colour[0, :2].flatten().tolist() == pytest.approx(
+        [0.241, 0.507, 0.527, 0.199, 0.481, 0.596], abs=0.002
+    )
+    assert ao[1].tolist() == pytest.approx([0.496, 0.209, 0.14], abs=0.002)

@@ -156,6 +156,7 @@ def test_colmaps_largest_model_projects_as_colmap_does(tmp_path, form, model):
 
 def test_poses_are_found_for_a_video_and_kept(tmp_path, monkeypatch):
     pytest.importorskip("pycolmap")
+    pytest.importorskip("PIL")
     cameras = sim.sweep(Camera((320, 240), pinhole(300, 300, 159.5, 119.5)), 2.2, 0.6, 6)
     video = cv2.VideoWriter(
         str(tmp_path / "walk.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 30, (320, 240)

@@ -51,6 +51,12 @@ class Sightings(NamedTuple):
             if photo.depth:
                 camera, distance, confidence = photo.depth.read()
                 parts.append(
-                    cls.of_map(index, photo.in_scene(camera), distance, confidence, _MOST_MEASURED // len(photos))
+                    cls.of_map(
+                        index,
+                        photo.in_scene(camera),
+                        distance,
+                        confidence,
+                        _MOST_MEASURED // len(photos),
+                    )
                 )
         return cls.joined(parts)

@@ -60,7 +60,12 @@ class Space:
 
     @classmethod
     def from_dict(cls, entry: dict[str, Any]) -> "Space":
-        shapes = {"centre": (3,), "viewpoint": (3,), "cones": (2,), "points": (len(entry["points"]), 3)}
+        shapes = {
+            "centre": (3,),
+            "viewpoint": (3,),
+            "cones": (2,),
+            "points": (len(entry["points"]), 3),
+        }
         arrays = {
             key: finite_array(key, value, shapes.get(key, ())) for key, value in entry.items()
         }

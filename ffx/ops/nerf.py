@@ -98,5 +98,6 @@ def _encoding_gradient(
 define_gradient("hash_encode", _encoding_gradient)
 define_gradient("fused_mlp", lambda grad, _, *given: (*fused_mlp_backward(*(*given, grad)), None))
 define_gradient(
-    "composite", lambda grad, _, *given: (composite_backward(*(*given, grad)), None, None, None, None)
+    "composite",
+    lambda grad, _, *given: (composite_backward(*(*given, grad)), None, None, None, None),
 )

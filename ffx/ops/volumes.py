@@ -52,5 +52,6 @@ def cost_volume_backward(left: Tensor, **_: Any) -> Buffers:
 
 
 define_gradient(
-    "cost_volume", lambda grad, _, *given: (*cost_volume_backward(*(*given, grad)), None, None, None)
+    "cost_volume",
+    lambda grad, _, *given: (*cost_volume_backward(*(*given, grad)), None, None, None),
 )

@@ -15,6 +15,7 @@ from ffx.photos.photo import Photo
 
 _VIDEO_FRAMES = 100
 _EXHAUSTIVE_UP_TO = 40
+_EXIF, _FOCAL_LENGTH = 0x8769, 0x920A
 _LONGEST_SIDE, _FEATURES = 1280, 2500
 
 
@@ -38,10 +39,16 @@ def fingerprint(paths: list[Path]) -> str:
 def _reconstruct(root: Path, paths: list[Path], scratch: Path, lens: Camera | None) -> None:
     try:
         import pycolmap
+        from PIL import Image
     except ImportError:
         raise ImportError(
-            f"{root} has no poses, and finding them needs pycolmap: pip install pycolmap pillow"
+            f"{root} has no poses, and finding them needs the extra `poses`: pycolmap and Pillow"
         ) from None
+
+    def size_and_focal(path: Path) -> tuple[tuple[int, int], object]:
+        with Image.open(path) as image:
+            return image.size, image.getexif().get_ifd(_EXIF).get(_FOCAL_LENGTH)
+
     database, threads = scratch / "database.db", torch.get_num_threads()
     reader, mode = pycolmap.ImageReaderOptions(), pycolmap.CameraMode.AUTO
     mapping = pycolmap.IncrementalPipelineOptions(num_threads=threads, random_seed=0)
@@ -52,7 +59,8 @@ def _reconstruct(root: Path, paths: list[Path], scratch: Path, lens: Camera | No
         reader.camera_model = "OPENCV_FISHEYE" if lens.fisheye else "FULL_OPENCV"
         reader.camera_params = ",".join(map(str, values[: 8 if lens.fisheye else 12]))
         mapping.ba_refine_focal_length = mapping.ba_refine_extra_params = False
-    elif _alike(paths):
+    elif len(set(map(size_and_focal, paths))) == 1:
+        # Left to itself, COLMAP gives each photo without EXIF a lens of its own.
         mode = pycolmap.CameraMode.SINGLE
     extraction = pycolmap.FeatureExtractionOptions(num_threads=threads)
     extraction.max_image_size, extraction.sift.max_num_features = _LONGEST_SIDE, _FEATURES
@@ -76,17 +84,6 @@ def _reconstruct(root: Path, paths: list[Path], scratch: Path, lens: Camera | No
             f"{root}: only {placed} of {len(paths)} photos could be placed; they must overlap, "
             "show some texture, and be taken from different places"
         )
-
-
-def _alike(paths: list[Path]) -> bool:
-    """Whether one lens may have taken them all. COLMAP gives one each to photos without EXIF."""
-    from PIL import Image
-
-    def make(path: Path) -> tuple[tuple[int, int], object]:
-        with Image.open(path) as image:
-            return image.size, image.getexif().get_ifd(0x8769).get(0x920A)  # the focal length
-
-    return len({make(path) for path in paths}) == 1
 
 
 def frames_of(video: Path, work: Path) -> Path:

@@ -45,7 +45,8 @@ def triplet_error(
     with torch.no_grad():
         by_mean = own * (shape - level) * both + mean * ssim * (per_shape - per_level)
         slopes = [
-            torch.where(left_wins, s[0], s[1]) for s in (2 * by_mean, -ssim * per_shape, 2 * level * both)
+            torch.where(left_wins, s[0], s[1])
+            for s in (2 * by_mean, -ssim * per_shape, 2 * level * both)
         ]
         side = torch.where(error.isfinite(), (~left_wins).float(), 2)
         scaled = torch.stack(slopes, 2).flatten(1, 2) * (-_SSIM_WEIGHT * share)
