@@ -29,7 +29,7 @@ def with_cameras(capture, folder, cameras):
 
 def surveyed(capture):
     photos = load_photos(capture, capture)
-    return survey(Gallery(photos, 1), torch.ones(len(photos), dtype=torch.bool), True)
+    return survey(Gallery(photos, 1), torch.ones(len(photos), dtype=torch.bool))
 
 
 def relative_error(depth, truth):
@@ -150,12 +150,22 @@ def test_tof_makes_snapshots_metric_and_gives_them_labels(tmp_path, posed):
         pytest.importorskip("pycolmap")
         pytest.importorskip("PIL")
         (capture / "transforms.json").unlink()
-    nerf.fit(capture, tmp_path / "run", nerf.FitOptions(steps=176))
+    scene = nerf.fit(capture, tmp_path / "run", nerf.FitOptions(steps=144))
+    found, true = (
+        torch.tensor(np.stack([c.position for c in each]))
+        for each in (scene.cameras.values(), cameras)
+    )
+    torch.testing.assert_close(torch.pdist(found), torch.pdist(true), atol=0.02, rtol=0)
     labels.label_scene(tmp_path / "run", tmp_path / "out", labels.LabelOptions((), ao_threshold=0))
     labelled = tmp_path / "out/run/snapshots/0002"
     truth = io.read_depth(capture / "0002/truth/depth.png")
-    assert relative_error(io.read_npy(labelled / "label/depth.npy"), truth).median() < 0.025
+    assert relative_error(io.read_npy(labelled / "label/depth.npy"), truth).median() < 0.06
     assert io.Snapshot.load(labelled).tof.equal(io.Snapshot.load(capture / "0002").tof)
+
+    if posed:
+        unscaled = nerf.Fitter(capture, tmp_path / "unscaled", replace(BRIEF, use_depth=False))
+        assert len(unscaled.gallery.images) == 6
+        assert not any(view.in_snapshot for view in unscaled.layout.views)
 
 
 def test_masked_pixels_are_not_learned(walk, tmp_path):

@@ -52,6 +52,7 @@ def print_json(report: Any) -> None:
 def progress_bar(doing: str, remarks: bool = True) -> Iterator[Callable[[float, str], None]]:
     """Gives show(the share that is done, a remark). Off a terminal, it prints some remarks."""
     from rich.console import Console
+    from rich.markup import escape
     from rich.progress import Progress
 
     console, tenths = Console(stderr=True), 0
@@ -60,7 +61,7 @@ def progress_bar(doing: str, remarks: bool = True) -> Iterator[Callable[[float, 
 
         def show(share: float, remark: str) -> None:
             nonlocal tenths
-            bar.update(task, total=1, completed=share, description=remark)
+            bar.update(task, total=1, completed=share, description=escape(remark))
             if bar.disable and remarks and int(10 * share) > tenths:
                 tenths = int(10 * share)
                 complain(f"{share:.0%}: {remark}")
@@ -84,7 +85,7 @@ def run_batch(
         if name in targets:
             raise ValueError(f"{targets[name]} and {folder} would both be written to {out / name}")
         if (out / name).resolve() in inputs or any((out / name).glob("main.*")):
-            raise ValueError(f"{out / name} is a snapshot; choose another folder for the results")
+            raise ValueError(f"{out / name} is a {kind}; choose another folder for the results")
         targets[name] = folder
 
     reports = []

@@ -67,7 +67,8 @@ def train(
                 common.complain(
                     f"step {step} of {steps}: loss {loss:.3f}, error {error:.2f}{rival}"
                 )
-            for folder in validate or () if step % validate_every == 0 or step == steps else ():
+            due = step % validate_every == 0 or step == steps
+            for folder in validate if validate and due else ():
                 key, value = trainer.validate(folder).headline
                 scores[str(folder)] = {key: value}
                 log(step, {f"{folder.name}/{key}": value})

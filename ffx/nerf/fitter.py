@@ -86,6 +86,9 @@ class Fitter:
         self.folder, self.seconds, device = Path(run), 0.0, ops.resolve_device(device)
         self.options = options = options or FitOptions()
         photos = load_photos(capture, self.folder)
+        if not (options.use_depth and any(photo.depth for photo in photos)):
+            # Nothing makes the scene metric, so a rig's metres mean nothing in it.
+            photos = [Photo(photo.path, photo.camera, mask=photo.mask) for photo in photos]
         source = _source(photos, options)
         earlier = Layout.load(self.folder) if (self.folder / stored.CHECKPOINT).exists() else None
         for key, value in source.items():
@@ -102,15 +105,13 @@ class Fitter:
             found = Survey(refined, earlier.scale, ties, (given, better))
         else:
             with naming(capture):
-                found = survey(gallery, torch.tensor(fitted), options.use_depth)
+                found = survey(gallery, torch.tensor(fitted))
         photos = [
             replace(photo, camera=photo.camera.in_scale(found.scale)).placed(camera)
             for photo, camera in zip(gallery.photos, found.cameras, strict=True)
         ]
         cameras = _fitted_cameras(gallery, photos, fitted)
-        measured = Sightings.measured(
-            {i: p for i, p in enumerate(photos) if fitted[i] and options.use_depth}
-        )
+        measured = Sightings.measured({i: p for i, p in enumerate(photos) if fitted[i]})
         if earlier:
             resumed = Nerf.load(run, device)
             space, field = earlier.space, resumed.field

@@ -35,7 +35,7 @@ class Survey:
     errors: tuple[float | None, float | None]
 
 
-def survey(gallery: Gallery, fitted: Tensor, use_depth: bool) -> Survey:
+def survey(gallery: Gallery, fitted: Tensor) -> Survey:
     """`fitted` (V,) says which photos the field will learn from. All of them get a pose."""
     photos = gallery.photos
     cameras = [photo.camera for photo in photos]
@@ -55,7 +55,7 @@ def survey(gallery: Gallery, fitted: Tensor, use_depth: bool) -> Survey:
             "the cameras. Check the poses' axes, that they go from camera to world, the focal "
             "length, and which photo each belongs to"
         )
-    sensed = {i: p for i, p in enumerate(photos) if use_depth and fitted[i] and p.depth}
+    sensed = {i: p for i, p in enumerate(photos) if fitted[i] and p.depth}
     scale = metres_per_unit(bundle, sensed)
     bundle = Bundle.of([camera.in_scale(scale) for camera in cameras], ties)
     # Photos alone hardly tell a longer lens from a deeper scene, nor where a sensor was.
@@ -71,9 +71,8 @@ def _sightings(bundle: Bundle, tolerance: float, focal: float) -> Sightings:
     seen, rays = bundle.seen, functional.normalize(bundle.offsets(), dim=2)
     count = seen.sum(1)
     # How far the rays fan out says how well they fix the depth.
-    fan = (
-        (1 - ((rays * seen[..., None]).sum(1) / count[:, None]).square().sum(1)).clamp_min(0).sqrt()
-    )
+    middle = (rays * seen[..., None]).sum(1) / count[:, None]
+    fan = (1 - middle.square().sum(1)).clamp_min(0).sqrt()
     sound = (bundle.errors().nan_to_num(0).amax(1) < tolerance) & (fan * focal > 1)
     # Two photos can agree on a wrong match; three hardly can.
     enough = (sound & (count > 2)).sum() > 10 * _FEWEST_POINTS
