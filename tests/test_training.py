@@ -142,6 +142,8 @@ def test_a_checkpoint_with_the_first_recipes_keys_alone_resumes(tmp_path):
     list(islice(trainer.run(), 2))
     first_keys = dict(list(asdict(RECIPE).items())[:13])
     state = trainer.network.state_dict() | trainer.optimiser.state
+    for name, parameter in trainer.network.named_parameters():
+        assert (f"squares/{name}" in state) == (parameter.ndim not in (2, 4))
     write_weights(trainer.checkpoint, "lite", state, recipe=json.dumps(first_keys), step="2")
     assert list(Trainer(RECIPE, tmp_path).run()) == list(trainer.run())
 

@@ -42,7 +42,7 @@ class Optimiser:
 
 
 def _is_filter(parameter: Tensor) -> bool:
-    return parameter.ndim >= 2
+    return parameter.ndim in (2, 4, 5)
 
 
 def _orthogonalised(matrix: Tensor) -> Tensor:
