@@ -177,6 +177,16 @@ def test_poses_are_found_for_a_video_and_kept(tmp_path, monkeypatch):
     assert len(load_photos(tmp_path / "walk.avi", tmp_path / "work")) == 6
 
 
+@pytest.mark.parametrize("grey", [False, True])
+def test_a_snapshot_brings_its_tof_and_a_wide_image_of_its_own_kind(tmp_path, grey):
+    rig = sim.make_rig((160, 120), 140)
+    looks = sim.Look(), sim.Look(grey=grey)
+    sim.take_snapshots(sim.room(), rig, sim.sweep(rig.main, 2, 0.3, 2), tmp_path, looks=looks)
+    photo = load_photos(tmp_path, tmp_path)[1]
+    assert (photo.companion is None) == grey
+    assert photo.depth.read()[1].shape == (20, 27)
+
+
 def test_what_is_no_capture_is_refused(tmp_path):
     with pytest.raises(FileNotFoundError, match="no such file or folder"):
         load_photos(tmp_path / "nowhere", tmp_path)

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+from torch import Tensor
+
 from ffx import io
 from ffx.calibration import calibrate
 from ffx.files import naming
@@ -32,7 +34,9 @@ def with_its_snapshot(photo: Photo) -> Photo:
     def beside_main(camera: Camera) -> Camera:
         return camera.placed(camera.camera_from_rig @ main.rig_from_camera)
 
-    wide = _image(folder, "wide")
+    # An exposure per photo cannot make a grey image agree with a coloured one.
+    alike = _is_grey(snapshot.main) == _is_grey(snapshot.wide)
+    wide = _image(folder, "wide") if alike else None
     return replace(
         photo,
         camera=main.placed(photo.camera.camera_from_rig),
@@ -40,6 +44,10 @@ def with_its_snapshot(photo: Photo) -> Photo:
         companion=Photo(wide, beside_main(rig.wide)) if wide and rig.wide else None,
         in_snapshot=True,
     )
+
+
+def _is_grey(image: Tensor | None) -> bool:
+    return image is None or bool((image[::8, ::8] == image[::8, ::8, :1]).all())
 
 
 def _image(folder: Path, stem: str) -> Path | None:
