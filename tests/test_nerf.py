@@ -205,3 +205,10 @@ def test_a_stored_run_of_version_1_renders_as_it_did():
         [0.241, 0.507, 0.527, 0.199, 0.481, 0.596], abs=0.002
     )
     assert ao[1].tolist() == pytest.approx([0.496, 0.209, 0.14], abs=0.002)
+
+
+def test_rays_reach_the_surfaces_however_fine_the_last_step(walk, tmp_path, monkeypatch):
+    monkeypatch.setattr("ffx.nerf.space.Space.step", 1 / 1024)
+    scene = nerf.fit(walk[0], tmp_path, nerf.FitOptions(steps=128))
+    depth = scene.render(walk[1][1].resized((40, 30)), fineness=1).depth
+    assert relative_error(depth, sim.room().render(walk[1][1].resized((40, 30)))[1]).median() < 0.08

@@ -22,6 +22,8 @@ _MEMORY, _DECAY = 0.95, 0.1
 #: least density rises: the coarse shape settles before any detail.
 _SHARPENING, _FIRST_STEP, _FIRST_CONE = 0.15, 3.0, 2.0
 _FIRST_LOGIT, _LAST_LOGIT = -4.0, -1.0
+#: Steps grow, up to this, while rays have more than so many samples on average.
+_FOG_STEP, _CROWDED_RAY = 1 / 40, 28
 #: A change of colour with the viewpoint can pass for parallax, so it waits for the shape.
 _SHADING_FROM = 0.5
 
@@ -43,14 +45,17 @@ class Learner:
         groups = [{"params": [tensor.requires_grad_()]} for tensor in (field.weights, self.gains)]
         self.adam = torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-12, fused=True)
         self.samples = _CPU_SAMPLES if field.table.is_cpu else _GPU_SAMPLES
-        self.rounds, self.triples, self.pace = 0, self.samples // 200, Pace(last_step, _FIRST_LOGIT)
+        self.rounds, self.triples, self.pace = 0, self.samples // 200, Pace(_FOG_STEP, _FIRST_LOGIT)
 
     def round(self, progress: float) -> float:
         """Takes a round of steps at this share of the fit, and returns their colour error."""
         field, device = self.field, self.gains.device
         generator = torch.Generator(device).manual_seed(self.rounds * 7919 + self.seed)
         sharp = min(progress / _SHARPENING, 1) ** 0.5
-        step = self.last_step * _FIRST_STEP ** (1 - sharp)
+        # In fog, short steps would use up a ray's samples before it reached any surface.
+        crowding = min(max(self.samples / (3 * self.triples) / _CROWDED_RAY, 0.7), 1.1)
+        scheduled = self.last_step * _FIRST_STEP ** (1 - sharp)
+        step = max(scheduled, min(self.pace.step * crowding, _FOG_STEP))
         self.pace = Pace(step, _FIRST_LOGIT + (_LAST_LOGIT - _FIRST_LOGIT) * sharp)
         self.occupancy.refresh(
             field, self.pace.least_logit, self.rounds, 2 * self.samples, generator
