@@ -22,6 +22,11 @@ def naming(place: PathLike) -> Iterator[None]:
         raise ValueError(f"{place}: {error}") from None
 
 
+def absolute(path: PathLike) -> Path:
+    """Without "." or "..". Unlike `Path.resolve`, it lets a link keep its own name."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
 def check_file(path: PathLike, limit: int = LARGEST_FILE) -> Path:
     path = Path(path)
     if not path.is_file():

@@ -1,4 +1,3 @@
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ffx.files import json_text
+from ffx.files import absolute, json_text
 
 #: What ffx raises for something that the user can mend.
 USER_ERRORS = (ValueError, OSError, ImportError)
@@ -81,7 +80,7 @@ def run_batch(
     targets: dict[str, Path] = {}
     inputs = {folder.resolve() for folder in folders}
     for folder in folders:
-        name = Path(os.path.abspath(folder)).name  # noqa: PTH100 (a link keeps its own name)
+        name = absolute(folder).name
         if name in targets:
             raise ValueError(f"{targets[name]} and {folder} would both be written to {out / name}")
         if (out / name).resolve() in inputs or any((out / name).glob("main.*")):

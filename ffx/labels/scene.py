@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -13,7 +12,16 @@ from typing import Any
 import torch
 
 from ffx import io
-from ffx.files import PathLike, check_keys, check_version, naming, read_json, write_json, write_text
+from ffx.files import (
+    PathLike,
+    absolute,
+    check_keys,
+    check_version,
+    naming,
+    read_json,
+    write_json,
+    write_text,
+)
 from ffx.inputs import Device
 from ffx.io.snapshot import LABELLED_DEPTH
 from ffx.labels import layout
@@ -65,7 +73,7 @@ class LabelOptions:
 
 
 def scene_name(run: PathLike) -> str:
-    return layout.plain(Path(os.path.abspath(run)).name)  # noqa: PTH100 (a link keeps its name)
+    return layout.plain(absolute(run).name)
 
 
 class SceneLabeller:

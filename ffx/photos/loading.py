@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ffx.files import PathLike
+from ffx.files import PathLike, absolute
 from ffx.geometry import Rig
 from ffx.photos import colmap, folders, snapshots, transforms_json, unposed
 from ffx.photos.photo import MOST_PHOTOS, Photo, image_folder, images_in
@@ -33,7 +33,7 @@ def load_photos(capture: PathLike, work: PathLike) -> list[Photo]:
 
 def names_of(paths: list[Path]) -> list[str]:
     """A different name for each image: its stem, or its snapshot's name, where that is enough."""
-    whole = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 (links keep their names)
+    whole = [absolute(path) for path in paths]
     root = os.path.commonpath([path.parent for path in whole])
     for names in (
         [path.stem for path in whole],
