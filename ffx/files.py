@@ -46,7 +46,8 @@ def read_bytes(path: PathLike, limit: int = LARGEST_FILE) -> bytes:
 def read_json(path: PathLike, limit: int = 2**27) -> Any:
     data = read_bytes(path, limit)
     try:
-        return json.loads(data)
+        # C programs, such as the Azure Kinect's, may save a string's terminator too.
+        return json.loads(data.replace(b"}\0", b"}") if data.startswith(b'{"') else data)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path}: not valid JSON: {error}") from None
 

@@ -1,0 +1,64 @@
+"""The Azure Kinect's factory calibration, whose values are shares of the whole sensor."""
+
+from functools import partial
+
+from ffx.files import naming
+from ffx.geometry.camera import Camera, pinhole
+from ffx.geometry.formats.document import Document
+from ffx.geometry.formats.reading import Format, Listed, Request, Size, refuse_rectified, rigid
+
+_COLOUR_SIZES = (1280, 720), (1920, 1080), (2560, 1440), (2048, 1536), (3840, 2160), (4096, 3072)
+#: The depth modes' sizes, each with the binned sensor's side and the corner of the crop.
+_DEPTH_MODES = {
+    (320, 288): (512, 96, 90),
+    (640, 576): (1024, 192, 180),
+    (512, 512): (512, 0, 0),
+    (1024, 1024): (1024, 0, 0),
+}
+_PURPOSES = {"photovideo": ("color", "main"), "depth": ("depth", "tof")}
+
+
+def _read(documents: list[Document], request: Request) -> dict[str, Listed]:
+    refuse_rectified(documents[0], request)
+    cameras = {}
+    for entry in documents[0].child("CalibrationInformation").children("Cameras"):
+        purpose = entry.text("Purpose").removeprefix("calibration_camerapurpose")
+        if purpose in _PURPOSES:
+            name, role = _PURPOSES[purpose]
+            cameras[name] = Listed(partial(_camera, entry, name), role)
+    return cameras
+
+
+def _camera(entry: Document, name: str, size: Size | None) -> Camera:
+    lens, pose = entry.child("Intrinsics"), entry.child("Rt")
+    if not lens.text("ModelType").endswith("brownconrady"):
+        raise ValueError(f"{lens.place}: ModelType must be Brown-Conrady")
+    cx, cy, fx, fy, *k, _, _, p2, p1 = lens.numbers("ModelParameters", shape=(14,))
+    sensor = entry.number("SensorWidth"), entry.number("SensorHeight")
+    camera_from_rig = rigid(
+        pose.numbers("Rotation", shape=(3, 3)), pose.numbers("Translation", shape=(3,))
+    )
+    with naming(entry.place):
+        modes = _DEPTH_MODES if name == "depth" else _COLOUR_SIZES
+        size = size or max(modes)
+        if size not in modes:
+            raise ValueError(f"the {name} camera has no mode of {size[0]}×{size[1]}")
+        if min(sensor) <= 0:
+            raise ValueError("SensorWidth and SensorHeight must be positive")
+        width: float
+        height: float
+        top: float
+        if name == "depth":
+            width, left, top = _DEPTH_MODES[size]
+            height = width
+        else:
+            width, height = size[0], size[0] * sensor[1] / sensor[0]
+            left, top = 0, (height - size[1]) / 2
+        # The file puts the first pixel's corner at zero.
+        intrinsics = pinhole(
+            fx * width, fy * height, cx * width - left - 0.5, cy * height - top - 0.5
+        )
+        return Camera(size, intrinsics, [*k[:2], p1, p2, *k[2:]], "opencv", camera_from_rig)  # type: ignore[arg-type]
+
+
+FORMAT = Format("Azure Kinect", ("CalibrationInformation",), _read)
