@@ -14,7 +14,7 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 
 include(third_party/dependencies.cmake)
 
-set(FFX_FAMILIES candidates correlation image lens nerf patches photometric scene sgm tof
+set(FFX_FAMILIES candidates correlation dense image lens nerf patches photometric scene sgm tof
                  volumes)
 
 add_library(ffx_options INTERFACE)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils._pytree import tree_map_only
 
 from ffx.geometry import Camera, TofSensor
 from ffx.geometry.camera import rigid_transform
@@ -35,7 +36,7 @@ class Case:
     strays: float = 0.0
 
     def on(self, device: torch.device | str) -> tuple[Any, ...]:
-        return tuple(a.to(device) if isinstance(a, Tensor) else a for a in self.arguments)
+        return tree_map_only(Tensor, lambda tensor: tensor.to(device), self.arguments)
 
     def disagreement(self, device: torch.device | str) -> float:
         """The largest share of an output's values that are out of tolerance."""
@@ -68,7 +69,8 @@ def cases(height: int = 45, width: int = 83, seed: int = 0) -> Iterator[Case]:
     inputs = _Inputs(height, width, seed)
     classical = _image_cases, _lens_cases, _patch_cases, _sgm_cases, _tof_cases
     learned = _volume_cases, _sampling_cases, _blend_cases, _candidate_cases, _scene_cases
-    for family in (*classical, *learned, _field_cases, _ray_cases, _triplet_cases, _cost_cases):
+    fields = _field_cases, _ray_cases
+    for family in (*classical, *learned, *fields, _triplet_cases, _cost_cases, _dense_cases):
         yield from family(inputs)
 
 
@@ -100,8 +102,15 @@ class _Inputs:
 
 
 def _image_cases(make: _Inputs) -> Iterator[Case]:
-    for channels, factor, masked in ((1, 1, False), (3, 1, True), (3, 3, False), (4, 2, True)):
-        seen = make.uniform() > 0.05 if masked else None
+    for channels, factor, masked in (
+        (1, 1, False),
+        (3, 1, True),
+        (3, 3, False),
+        (4, 2, True),
+        (3, 4, True),
+        (1, 8, False),
+    ):
+        seen = make.uniform() > 0.05 / factor if masked else None
         yield Case("shrink", (make.image(channels), seen, factor), 1e-5)
     value, weight = make.holed(make.surfaces()), make.holed(make.uniform(), 0, 0.3)
     colour = REFERENCES["shrink"](make.image(3), None, 1)[0]
@@ -226,6 +235,7 @@ def _candidate_cases(make: _Inputs) -> Iterator[Case]:
     sources = [0, 0, 0, 1, 0, 0, 0, -1, 2, 1, 3, -11, 0, 0, 40]
     maps, embedding, grad = (make.normal(2, count, *make.shape) for count in (2, 8, 5))
     yield Case("propose", (maps, sources), 1e-6)
+    yield Case("unlikeness", (make.normal(2, 12, *make.shape),), 1e-5)
     yield Case("affinity", (embedding, maps, sources), 1e-5)
     yield Case("affinity_backward", (embedding, maps, sources, grad), 1e-5)
     height, width = make.shape
@@ -249,7 +259,7 @@ def _scene_cases(make: _Inputs) -> Iterator[Case]:
 
 
 #: Tensor cores round their inputs to ten bits.
-_MLP_TOLERANCE = 0.02
+_TF32_TOLERANCE = 0.02
 
 
 def _field_cases(make: _Inputs) -> Iterator[Case]:
@@ -271,9 +281,9 @@ def _field_cases(make: _Inputs) -> Iterator[Case]:
     for widths in ([16, 16], [64, 48, 64, 64, 32], [32, 64, 16]):
         weights = make.normal(sum(a * b for a, b in pairwise(widths))) / 6
         arguments = make.normal(min(count, 700), widths[0]), weights, widths
-        yield Case("fused_mlp", arguments, _MLP_TOLERANCE)
+        yield Case("fused_mlp", arguments, _TF32_TOLERANCE)
         grad = make.normal(min(count, 700), widths[-1]) / 8
-        yield Case("fused_mlp_backward", (*arguments, grad), _MLP_TOLERANCE, 0.02)
+        yield Case("fused_mlp_backward", (*arguments, grad), _TF32_TOLERANCE, 0.02)
 
 
 def _ray_cases(make: _Inputs) -> Iterator[Case]:
@@ -285,7 +295,7 @@ def _ray_cases(make: _Inputs) -> Iterator[Case]:
     occupied = (make.uniform(32, 32, 4) * 256).byte().view(torch.int32)
     field = 3 * make.normal(4, 512, 4), [2, 5, 11, 23], make.normal(1024) / 4, [16, 32, 16]
     tracing = rays, occupied, *field, 0.05, -1.0
-    yield Case("render_rays", tracing, _MLP_TOLERANCE, 0.03)
+    yield Case("render_rays", tracing, _TF32_TOLERANCE, 0.03)
     yield Case("march_rays", (*tracing, 9), 1e-5, 0.03)
 
     counts = (30 * make.uniform(count)).int() + (torch.arange(count) == 0)
@@ -324,3 +334,24 @@ def _cost_cases(make: _Inputs) -> Iterator[Case]:
         yield Case(
             "cost_volume_backward", (*arguments, make.normal(2, groups or 12, 4, *shape)), 1e-4
         )
+
+
+def _dense_cases(make: _Inputs) -> Iterator[Case]:
+    for channels, outputs, side, stride, padding, dilation, halving in (
+        ((5, 2), 11, 3, 1, 1, 1, 1),
+        ((3,), 4, 3, 1, 2, 1, 2),
+        ((4, 1, 9), 17, 1, 1, 0, 1, 2),
+        ((6,), 8, 3, 2, 1, 1, None),
+        ((140,), 3, 3, 1, 2, 2, 1),
+    ):
+        parts = [make.normal(2, count, *make.shape) for count in channels]
+        weight = make.normal(outputs, sum(channels), side, side) / side / math.sqrt(sum(channels))
+        growth = 2 * padding - dilation * (side - 1)
+        sides = (-(-(n + growth) // (stride * (halving or 1))) for n in make.shape)
+        extras = (
+            (make.normal(outputs), make.normal(2, outputs, *sides)) if halving else (None, None)
+        )
+        options = stride, padding, dilation, halving == 1, outputs > 4
+        yield Case("convolve", (parts, weight, *extras, *options), _TF32_TOLERANCE)
+    root = make.normal(min(make.shape[1], 15), 40).double()
+    yield Case("invert_positive", (root @ root.T,), 1e-10)

@@ -7,6 +7,7 @@ from functools import cache, partial
 
 import pytest
 import torch
+from torch.utils._pytree import tree_map_only
 
 from ffx import ops
 from ffx.ops.backends import launch_on, native
@@ -89,12 +90,13 @@ def test_result_does_not_depend_on_thread_count(op):
 @pytest.mark.parametrize("op", REFERENCES)
 def test_takes_strided_and_offset_tensors(real_device, op):
     def awkward(value):
-        if not isinstance(value, torch.Tensor):
-            return value
         return torch.stack([value, value], -1)[..., 1]
 
     arguments = cases_of(op, USUAL)[0].on(real_device)
-    expected, actual = operator(op)(*arguments), operator(op)(*map(awkward, arguments))
+    expected, actual = (
+        operator(op)(*arguments),
+        operator(op)(*tree_map_only(torch.Tensor, awkward, arguments)),
+    )
     assert_same(actual, expected, op, real_device)
 
 
@@ -104,13 +106,13 @@ def test_survives_nan_infinity_and_huge_values(kernel_device, op):
     nasty = torch.tensor([torch.nan, torch.inf, -torch.inf, 3e38, -3e38, 0, -1])
 
     def spoil(value):
-        if not (isinstance(value, torch.Tensor) and value.is_floating_point()):
+        if not value.is_floating_point():
             return value
         picks = nasty[torch.randint(len(nasty), value.shape, generator=generator)].to(value.dtype)
         return torch.where(torch.rand(value.shape, generator=generator) < 0.3, picks, value)
 
     for case in cases_of(op, (5, 17) if op == "sgm" else USUAL):
-        spoilt = Case(op, tuple(map(spoil, case.arguments)))
+        spoilt = Case(op, tree_map_only(torch.Tensor, spoil, case.arguments))
         expected = operator(op)(*case.on("meta"))
         actual = operator(op)(*spoilt.on(kernel_device))
         assert [(t.shape, t.dtype) for t in actual] == [(t.shape, t.dtype) for t in expected]
@@ -121,7 +123,7 @@ def test_refuses_each_wrong_tensor(op):
     arguments = cases_of(op, USUAL)[-1].arguments
     for index, value in enumerate(arguments):
         if isinstance(value, torch.Tensor):
-            for wrong in (value.double(), value[None], value[:0]):
+            for wrong in (value.to(torch.int64), value[None], value[:0]):
                 with pytest.raises(ValueError, match="must"):
                     operator(op)(*arguments[:index], wrong, *arguments[index + 1 :])
 

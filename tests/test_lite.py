@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 import torch
 from torch.nn import functional
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ffx import Fuser, match_stereo, sim
+from ffx import Fuser, match_stereo, ops, sim
 from ffx.models import Lite, Sgm, load_model
 from ffx.models.lite.evidence import Evidence
 from ffx.models.lite.guards import contradicts_tof
-from ffx.models.lite.layers import Mix
 from ffx.models.lite.model import SHIPPED_WEIGHTS
 from ffx.models.weights import read_weights, write_weights
+from ffx.reference import dense as reference
+from ffx.selfcheck import cases
 
 
 @pytest.fixture(scope="module")
@@ -70,17 +72,13 @@ def test_neither_autocast_nor_loading_changes_anything(room):
     assert torch.get_rng_state().equal(state)
 
 
-@pytest.mark.parametrize("planar", [True, False])
-def test_mixing_has_the_gradients_of_a_convolution(planar):
-    torch.manual_seed(0)
-    layer = Mix(5, 4, planar)
-    parts = torch.randn(2, 3, 4, 6), torch.randn(2, 4, 6, 2).permute(0, 3, 1, 2)
-    inputs = [part.requires_grad_() for part in parts] + list(layer.parameters())
-    plain = functional.conv2d(torch.cat(parts, 1), layer.weight[..., None, None], layer.bias)
-    actual, expected = (
-        torch.autograd.grad(out.square().sum(), inputs) for out in (layer(*parts), plain)
-    )
-    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)
+@pytest.mark.parametrize("case", [case for case in cases(9, 58) if case.op == "convolve"])
+def test_convolution_is_exact_to_float32_and_has_autograds_gradients(case):
+    arguments = tree_map_only(torch.Tensor, lambda t: t.clone().requires_grad_(), case.arguments)
+    inputs = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
+    results = ops.convolve(*arguments), reference.convolve(*arguments)
+    actual, expected = ((r, *torch.autograd.grad(r.square().mean(), inputs)) for r in results)
+    torch.testing.assert_close(actual, expected, atol=2e-5, rtol=1e-4)
 
 
 def test_bad_weights_are_named(tmp_path):

@@ -42,6 +42,11 @@ void bind_candidates(py::module_& module) {
                    a.planes_like<float>("gaps", maps.size, sources.count)};
   });
 
+  def_kernel(module, "unlikeness", [](const Arguments& a) {
+    const auto blocks = a.planes_like<const float>("blocks", a.planes("blocks").size, 12);
+    return Unlikeness{blocks, a.planes_like<float>("unlikeness", blocks.size, 16)};
+  });
+
   def_kernel(module, "best_match", [](const Arguments& a) {
     const auto left = a.planes("left");
     const auto [batch, channels, height, width] = left.size;

@@ -21,18 +21,25 @@ struct Choice {
       value[k] = at.load(p.candidates.row(b, k < count ? k : 0, y));
       weight[k] = at.load(p.logits.row(b, k < count ? k : 0, y));
       greatest = max(weight[k], greatest);
+      // There are more planes than the processor's own prefetcher follows.
+      prefetch(p.candidates.row(b, k < count ? k : 0, y) + at.x, 192, 0);
+      prefetch(p.logits.row(b, k < count ? k : 0, y) + at.x, 192, 0);
     }
     FFX_UNROLL
     for (int k = 0; k < Capacity; ++k) {
       total += weight[k] = k < count ? exp_of_negative(weight[k] - greatest) : Float{};
     }
+    Float too_low = splat(-kHuge);
     FFX_NO_UNROLL
     for (int j = 0; j < count; ++j) {
       const Float tried = at.load(p.candidates.row(b, j, y));
-      Float below[2] = {};
+      if (!any((tried > too_low) & (tried < median))) continue;
+      Float below[4] = {};
       FFX_UNROLL
-      for (int k = 0; k < Capacity; ++k) below[k % 2] += value[k] <= tried ? weight[k] : 0.f;
-      median = below[0] + below[1] >= 0.5f * total ? min(tried, median) : median;
+      for (int k = 0; k < Capacity; ++k) below[k % 4] += value[k] <= tried ? weight[k] : 0.f;
+      const Mask enough = (below[0] + below[1]) + (below[2] + below[3]) >= 0.5f * total;
+      median = enough ? min(tried, median) : median;
+      too_low = enough ? too_low : max(tried, too_low);
     }
     Float offset{};
     FFX_UNROLL

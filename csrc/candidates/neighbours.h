@@ -29,15 +29,26 @@ struct Moved {
 
 struct ProposeKernel : Propose {
   template <class At>
-  FFX_INLINE void operator()(At at) const {
-    const Moved here(at, maps.size[2]);
-    const Float own = here(maps, 0);
-    for (int k = 0; k < sources.count; ++k) {
-      const Moved there(at, maps.size[2], sources.down[k], sources.right[k]);
-      const Float value = there(maps, sources.map[k]), gap = value - own;
-      at.store(candidates.row(here.b, k, here.y), value);
-      at.store(gaps.row(here.b, k, here.y), 2.f * gap / (abs(gap) + kGapScale));
+  FFX_INLINE void operator()(At at, int k) const {
+    const Moved here(at, maps.size[2]), there(at, maps.size[2], sources.down[k], sources.right[k]);
+    const Float value = there(maps, sources.map[k]);
+    const Float gap = value - at.load(maps.row(here.b, 0, here.y));
+    at.store(candidates.row(here.b, k, here.y), value);
+    at.store(gaps.row(here.b, k, here.y), 2.f * gap / (abs(gap) + kGapScale));
+  }
+};
+
+// Channel 4·n + i compares pixel i of each block with the first of the n-th block around it.
+struct UnlikenessKernel : Unlikeness {
+  template <class At>
+  FFX_INLINE void operator()(At at, int k) const {
+    const Moved here(at, blocks.size[2]), there(at, blocks.size[2], k / 8, k / 4 % 2);
+    Float apart{};
+    FFX_UNROLL
+    for (int c = 0; c < 3; ++c) {
+      apart += abs(at.load(blocks.row(here.b, 4 * c + k % 4, here.y)) - there(blocks, 4 * c));
     }
+    at.store(unlikeness.row(here.b, k, here.y), 2.f * apart / (apart + 1.f));
   }
 };
 
@@ -45,8 +56,15 @@ struct Embedded {
   Float own[kEmbedding];
 
   FFX_INLINE Embedded(View<const float, 4> embedding, const Moved& here) {
-    FFX_UNROLL
-    for (int c = 0; c < kEmbedding; ++c) own[c] = here(embedding, c);
+    const float* first = embedding.row(here.b, 0, here.y);
+    const int64_t plane = int64_t{embedding.size[2]} * embedding.size[3];
+    if (here.x >= 0 && here.x + kLanes <= embedding.size[3]) {
+      FFX_UNROLL
+      for (int c = 0; c < kEmbedding; ++c) own[c] = load(first + c * plane + here.x);
+    } else {
+      FFX_UNROLL
+      for (int c = 0; c < kEmbedding; ++c) own[c] = here(embedding, c);
+    }
   }
 
   // From 1 for an equal embedding towards 0.
@@ -60,15 +78,12 @@ struct Embedded {
 
 struct AffinityKernel : Affinity {
   template <class At>
-  FFX_INLINE void operator()(At at) const {
-    const Moved here(at, trust.size[2]);
-    const Embedded mine(embedding, here);
-    for (int k = 0; k < sources.count; ++k) {
-      const Moved there(at, trust.size[2], sources.down[k], sources.right[k]);
-      const Float score =
-          kMostUnlike * mine.likeness(Embedded(embedding, there)) + there(trust, sources.map[k]);
-      at.store(affinity.row(here.b, k, here.y), there.inside ? score : kOutsideAffinity);
-    }
+  FFX_INLINE void operator()(At at, int k) const {
+    const Moved here(at, trust.size[2]),
+        there(at, trust.size[2], sources.down[k], sources.right[k]);
+    const Float likeness = Embedded(embedding, here).likeness(Embedded(embedding, there));
+    const Float score = kMostUnlike * likeness + there(trust, sources.map[k]);
+    at.store(affinity.row(here.b, k, here.y), there.inside ? score : kOutsideAffinity);
   }
 };
 
@@ -105,12 +120,17 @@ struct AffinityBackwardKernel : AffinityBackward {
 
 template <>
 void run(const Propose& p, const Launch& launch) {
-  for_each_pixel_of(launch, p.maps.size, ProposeKernel{p});
+  for_each_channel_of(launch, p.gaps.size, ProposeKernel{p});
+}
+
+template <>
+void run(const Unlikeness& p, const Launch& launch) {
+  for_each_channel_of(launch, p.unlikeness.size, UnlikenessKernel{p});
 }
 
 template <>
 void run(const Affinity& p, const Launch& launch) {
-  for_each_pixel_of(launch, p.trust.size, AffinityKernel{p});
+  for_each_channel_of(launch, p.affinity.size, AffinityKernel{p});
 }
 
 template <>

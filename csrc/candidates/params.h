@@ -19,6 +19,11 @@ struct Propose {
   View<float, 4> candidates, gaps;  // (B, K, H, W)
 };
 
+struct Unlikeness {
+  View<const float, 4> blocks;  // (B, 12, H, W): 2 × 2 pixels of each colour
+  View<float, 4> unlikeness;    // (B, 16, H, W)
+};
+
 struct BestMatch {
   View<const float, 4> left, right;  // (B, kFeatures, H, W) and (B, kFeatures, H, W')
   View<const float, 2> span;         // (B, 2): the least and the greatest disparity

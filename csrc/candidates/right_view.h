@@ -57,15 +57,13 @@ struct BestMatchKernel : BestMatch {
 
 struct OcclusionKernel : Occlusion {
   template <class At>
-  FFX_INLINE void operator()(At at) const {
+  FFX_INLINE void operator()(At at, int k) const {
     const int b = at.y / hidden.size[2], y = at.y % hidden.size[2];
-    const Float start = to_float(at.columns()) + 1.5f;
-    for (int k = 0; k < hidden.size[1]; ++k) {
-      const Float candidate = at.load(candidates.row(b, k, y));
-      const Int cell = to_int(clamp(start - candidate * scale.data[b], 0.f, nearest.size[3] - 1.f));
-      const Float lead = (gather(nearest.row(b, 0, y), cell) - candidate) * scale.data[b];
-      at.store(hidden.row(b, k, y), clamp(lead - 0.5f, 0.f, 1.f));
-    }
+    const Float candidate = at.load(candidates.row(b, k, y));
+    const Float column = to_float(at.columns()) + 1.5f - candidate * scale.data[b];
+    const Int cell = to_int(clamp(column, 0.f, nearest.size[3] - 1.f));
+    const Float lead = (gather(nearest.row(b, 0, y), cell) - candidate) * scale.data[b];
+    at.store(hidden.row(b, k, y), clamp(lead - 0.5f, 0.f, 1.f));
   }
 };
 
@@ -76,7 +74,7 @@ void run(const BestMatch& p, const Launch& launch) {
 
 template <>
 void run(const Occlusion& p, const Launch& launch) {
-  for_each_pixel_of(launch, p.hidden.size, OcclusionKernel{p});
+  for_each_channel_of(launch, p.hidden.size, OcclusionKernel{p});
 }
 
 }  // namespace ffx::FFX_BACKEND

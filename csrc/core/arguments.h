@@ -23,6 +23,7 @@ template <class T>
 constexpr const char* dtype_name() {
   using U = std::remove_const_t<T>;
   if constexpr (std::is_same_v<U, float>) return "torch.float32";
+  if constexpr (std::is_same_v<U, double>) return "torch.float64";
   if constexpr (std::is_same_v<U, Half>) return "torch.float16";
   if constexpr (std::is_same_v<U, BFloat>) return "torch.bfloat16";
   if constexpr (std::is_same_v<U, int32_t>) return "torch.int32";

@@ -218,6 +218,10 @@ FFX_INLINE void store_up_to(float* to, Float lanes, int room) {
   store_items<4>(to, Int(lanes), room);
 }
 
+FFX_INLINE void store_up_to(uint8_t* to, Int lanes, int room) {
+  room >= kLanes ? store_items<1>(to, lanes, kLanes) : store_items<1>(to, lanes, room);
+}
+
 // Not atomic here: safe within a row of for_each_team_by_rows, and in for_each_in_turn.
 template <class Value>
 FFX_INLINE void accumulate(float* to, Value value) {
@@ -230,17 +234,27 @@ struct EveryOther {
 };
 
 // The sums of neighbouring lanes, in `low` followed by `high`.
-FFX_INLINE Float pair_sums(Float low, Float high) {
+template <class Vector>
+FFX_INLINE Vector pair_sums(Vector low, Vector high) {
   return shuffle<EveryOther<0>>(low, high) + shuffle<EveryOther<1>>(low, high);
 }
 
-// Lane i of the result is the sum of all the lanes of part(i).
+// Takes runs of `Run` lanes from two vectors in turn: their even runs, or their odd ones.
+template <int Run, int Odd>
+struct Alternate {
+  static constexpr int source(int i) { return (i & ~Run) + Odd * Run + (i & Run ? kLanes : 0); }
+};
+
+// Lane i of the result is the sum of all the lanes of part(i). The many early shuffles stay within
+// 128 bits, where they are cheapest.
 template <int Count = kLanes, class Part>
 FFX_INLINE Float totals(const Part& part, int first = 0) {
   if constexpr (Count == 1) {
     return part(first);
   } else {
-    return pair_sums(totals<Count / 2>(part, first), totals<Count / 2>(part, first + Count / 2));
+    constexpr int kHalf = Count / 2;
+    const Float a = totals<kHalf>(part, first), b = totals<kHalf>(part, first + kHalf);
+    return shuffle<Alternate<kHalf, 0>>(a, b) + shuffle<Alternate<kHalf, 1>>(a, b);
   }
 }
 

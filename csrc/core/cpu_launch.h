@@ -11,6 +11,7 @@ struct Pixels {
   int x, y, width;
 
   FFX_INLINE Int columns() const { return x + lane_index(); }
+  FFX_INLINE bool is_whole() const { return Inside || x + kLanes <= width; }
 
   template <int Size>
   FFX_INLINE Int load_bytes(const void* row, int dx = 0) const {
@@ -22,7 +23,7 @@ struct Pixels {
 
   template <int Size>
   FFX_INLINE void store_bytes(void* row, Int lanes) const {
-    const int count = Inside || x + kLanes <= width ? kLanes : width - x;
+    const int count = is_whole() ? kLanes : width - x;
     store_items<Size>(static_cast<uint8_t*>(row) + int64_t{x} * Size, lanes, count);
   }
 
@@ -62,11 +63,11 @@ void for_each_pixel(const Launch& launch, int height, int width, int reach, cons
     // A private copy, which stores through the outputs cannot alias.
     const Kernel kernel = shared;
     for (int x = 0; x < width; x += kLanes) {
-      if (x >= reach && x + kLanes + reach <= width) {
-        kernel(Pixels<true>{x, y, width});
-      } else {
-        kernel(Pixels<false>{x, y, width});
+      // With the inside in a loop of its own, what depends only on the row is worked out once.
+      if (x >= reach) {
+        for (; x + kLanes + reach <= width; x += kLanes) kernel(Pixels<true>{x, y, width});
       }
+      if (x < width) kernel(Pixels<false>{x, y, width});
     }
   });
 }
@@ -110,7 +111,13 @@ void for_each_team_by_rows(const Launch& launch, int rows, int width, const Kern
   });
 }
 
-// Calls kernel(item) for each item. One thread does so here, so that sums never vary.
+// Calls kernel(item) for each item, with one thread each.
+template <class Kernel>
+void for_each_item(const Launch& launch, int count, const Kernel& kernel) {
+  parallel_for(launch, count, 256, kernel);
+}
+
+// The same, where items add to shared sums. One thread does so here, so that sums never vary.
 template <class Kernel>
 void for_each_in_turn(const Launch&, int count, const Kernel& kernel) {
   for (int item = 0; item < count; ++item) kernel(item);

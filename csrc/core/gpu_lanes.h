@@ -47,8 +47,15 @@ FFX_INLINE LanesOf<T> load(const T* from) {
 
 FFX_INLINE void prefetch(const void*, size_t, size_t) {}
 FFX_INLINE void store_up_to(float* to, Float value, int /*room*/) { *to = value; }
+FFX_INLINE void store_up_to(uint8_t* to, Int value, int /*room*/) {
+  *to = static_cast<uint8_t>(value);
+}
 FFX_INLINE void accumulate(float* to, Float value) { atomicAdd(to, value); }
-FFX_INLINE Float pair_sums(Float low, Float high) { return low + high; }
+
+template <class T>
+FFX_INLINE T pair_sums(T low, T high) {
+  return low + high;
+}
 
 template <class Part>
 FFX_INLINE Float totals(const Part& part) {
@@ -76,6 +83,11 @@ FFX_INLINE Int gather_pixels(const uint8_t* pixels, Int index, int /*count*/) {
   FFX_UNROLL
   for (int i = 0; i < Size; ++i) pixel |= uint32_t{pixels[index * Size + i]} << 8 * i;
   return static_cast<Int>(pixel);
+}
+
+template <int Size>
+FFX_INLINE Int load_items(const uint8_t* from) {
+  return gather_pixels<Size>(from, 0, 1);
 }
 
 constexpr int kTeamLanes = kWarp, kTeamThreads = kWarp;

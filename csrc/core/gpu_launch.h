@@ -92,6 +92,7 @@ struct Pixels {
   int x, y, width;
 
   FFX_INLINE Int columns() const { return x; }
+  FFX_INLINE bool is_whole() const { return true; }
 
   template <int Size>
   FFX_INLINE Int load_bytes(const uint8_t* row) const {
@@ -178,8 +179,13 @@ struct EachItem {
 };
 
 template <class Kernel>
-void for_each_in_turn(const Launch& launch, int count, const Kernel& kernel) {
+void for_each_item(const Launch& launch, int count, const Kernel& kernel) {
   launch_blocks(launch, ceil_div(count, kBlockThreads), 0, EachItem<Kernel>{kernel, count});
+}
+
+template <class Kernel>
+void for_each_in_turn(const Launch& launch, int count, const Kernel& kernel) {
+  for_each_item(launch, count, kernel);
 }
 
 template <class Kernel>

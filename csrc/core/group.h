@@ -87,23 +87,4 @@ void for_each_group(const Launch& launch, int count, int floats, const Kernel& s
 
 #endif
 
-// Calls kernel(item) for each item, with one thread each.
-template <class Kernel>
-struct EachOfGroup {
-  static constexpr int kItems = 256;
-  Kernel kernel;
-  int count;
-
-  FFX_INLINE void operator()(const Group& group) const {
-    const int first = group.index * kItems;
-    group.each(min(kItems, count - first), [&](int i) { kernel(first + i); });
-  }
-};
-
-template <class Kernel>
-void for_each_item(const Launch& launch, int count, const Kernel& kernel) {
-  using Each = EachOfGroup<Kernel>;
-  for_each_group(launch, ceil_div(count, Each::kItems), 0, Each{kernel, count});
-}
-
 }  // namespace ffx::FFX_BACKEND

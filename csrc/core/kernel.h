@@ -3,6 +3,7 @@
 // Mask, and `mask ? a : b`, `&`, `|` and `!` work lane by lane on both.
 #pragma once
 
+#include <stdexcept>
 #include <type_traits>
 
 #include "core/view.h"
@@ -27,6 +28,27 @@ void run(const Params& params, const Launch& launch);
 template <class Kernel>
 void for_each_pixel_of(const Launch& launch, const int (&shape)[4], const Kernel& kernel) {
   for_each_pixel(launch, shape[0] * shape[2], shape[3], 0, kernel);
+}
+
+template <class Kernel>
+struct EachChannel {
+  Kernel kernel;
+  int channels;
+
+  template <class At>
+  FFX_INLINE void operator()(At at) const {
+    kernel(At{at.x, at.y / channels, at.width}, at.y % channels);
+  }
+};
+
+// The same, calling kernel(pixels, channel). A row is finished in one channel before the next, so
+// that the CPU streams through few planes at a time.
+template <class Kernel>
+void for_each_channel_of(const Launch& launch, const int (&shape)[4], const Kernel& kernel) {
+  const int64_t rows = int64_t{shape[0]} * shape[1] * shape[2];
+  if (rows > 1 << 28) throw std::invalid_argument("the result must have at most 2^28 rows");
+  for_each_pixel(launch, static_cast<int>(rows), shape[3], 0,
+                 EachChannel<Kernel>{kernel, shape[1]});
 }
 
 // Calls `body` with the one of `Options` that equals `value`, as a compile-time constant.

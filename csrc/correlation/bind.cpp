@@ -43,13 +43,11 @@ Sampling sampling_of(const Arguments& a) {
 
 template <class T>
 View<T, 4> samples_of(const Arguments& a, const char* name, const Sampling& p) {
-  const auto [batch, count, height, width] = p.columns.size;
-  return a.tensor<T>(name, {batch, count * (2 * p.radius + 1), height, width});
+  return a.planes_like<T>(name, p.columns.size, p.columns.size[1] * (2 * p.radius + 1));
 }
 
 Blending blending_of(const Arguments& a) {
-  const auto taps = a.tensor<const float>("taps", {kAnySize, 9, kAnySize, kAnySize});
-  a.require(taps.count() / 9 <= kMostPixels, "taps", "have at most 2^28 pixels");
+  const auto taps = a.planes_like<const float>("taps", a.planes("taps").size, 9);
   const auto logits = a.floats("logits", {taps.size[0], kAnySize, taps.size[2], taps.size[3]});
   a.require(logits.size[1] % 9 == 0, "logits", "have a multiple of 9 channels");
   return {taps, logits};
@@ -57,8 +55,7 @@ Blending blending_of(const Arguments& a) {
 
 template <class T>
 View<T, 4> blended_of(const Arguments& a, const char* name, const Blending& p) {
-  const auto [batch, channels, height, width] = p.logits.size;
-  return a.tensor<T>(name, {batch, channels / 9, height, width});
+  return a.planes_like<T>(name, p.logits.size, p.logits.size[1] / 9);
 }
 
 }  // namespace

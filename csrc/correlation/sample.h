@@ -27,30 +27,28 @@ struct Row {
 // A team would spend most of its time on summing so few channels, so here a lane takes a pixel.
 struct SlimSampleKernel : SampleCorrelation {
   template <class At>
-  FFX_INLINE void operator()(At at) const {
+  FFX_INLINE void operator()(At at, int k) const {
     const int b = at.y / left.size[1], y = at.y % left.size[1], last = right.size[2] - 1;
-    const float *owns = left.as<float>().row(b, y, 0), *others = right.as<float>().row(b, y, 0);
-    for (int k = 0; k < columns.size[1]; ++k) {
-      const Float column = clamp(at.load(columns.row(b, k, y)), -2.f, last + 2.f);
-      const Float share = column - floor(column);
-      const Int first = to_int(floor(column));
-      const Int index[2] = {clamp(first, 0, last), clamp(first + 1, 0, last)};
-      const Float weight[2] = {index[0] == first ? 1.f - share : 0.f,
-                               index[1] == first + 1 ? share : 0.f};
-      const auto products = [&](int i) __attribute__((always_inline)) {
-        const float* own = owns + int64_t{min(at.x + i, at.width - 1)} * kChannelStep;
-        const float* before = others + int64_t{lane(index[0], i)} * kChannelStep;
-        const float* after = others + int64_t{lane(index[1], i)} * kChannelStep;
-        Float sum{};
-        FFX_UNROLL
-        for (int c = 0; c < kChannelStep; c += kLanes) {
-          sum += load(own + c) *
-                 (lane(weight[0], i) * load(before + c) + lane(weight[1], i) * load(after + c));
-        }
-        return sum;
-      };
-      at.store(samples.row(b, k, y), totals(products));
-    }
+    const float *owns = left.as<float>().row(b, y, at.x), *others = right.as<float>().row(b, y, 0);
+    const Float column = clamp(at.load(columns.row(b, k, y)), -2.f, last + 2.f);
+    const Int first = to_int(floor(column));
+    // Two neighbours that lie within the row, whose weights are zero if they are not the right two.
+    const Int start = clamp(first, 0, last - 1), offset = start * kChannelStep;
+    const Float weight[2] = {max(1.f - abs(column - to_float(start)), 0.f),
+                             max(1.f - abs(column - to_float(start + 1)), 0.f)};
+    const int pixels = at.is_whole() ? kLanes : at.width - at.x;
+    const auto products = [&](int i) __attribute__((always_inline)) {
+      const float *own = owns + min(i, pixels - 1) * kChannelStep,
+                  *other = others + lane(offset, i);
+      Float sums[2] = {};
+      FFX_UNROLL
+      for (int c = 0; c < 2 * kChannelStep; c += kLanes) {
+        const Float product = load(own + c % kChannelStep) * load(other + c);
+        sums[c / kChannelStep] = c % kChannelStep ? sums[c / kChannelStep] + product : product;
+      }
+      return lane(weight[0], i) * sums[0] + lane(weight[1], i) * sums[1];
+    };
+    at.store(samples.row(b, k, y), totals(products));
   }
 };
 
@@ -131,7 +129,9 @@ inline bool is_slim(const Sampling& p) {
 
 template <>
 void run(const SampleCorrelation& p, const Launch& launch) {
-  if (is_slim(p)) return for_each_pixel_of(launch, p.columns.size, SlimSampleKernel{p});
+  if (is_slim(p) && p.right.size[2] > 1 && p.right.size[2] < 1 << 24) {
+    return for_each_channel_of(launch, p.columns.size, SlimSampleKernel{p});
+  }
   with_precision(p.left.precision, [&](auto zero) {
     const int* size = p.left.size;
     for_each_team_by_rows(launch, size[0] * size[1], size[2], SampleKernel<decltype(zero)>{p});

@@ -17,6 +17,29 @@ struct ShrinkKernel : Shrink {
     }
   };
 
+  // Two 16-bit sums in each: red and blue; and green and the number seen.
+  struct Packed {
+    Int outer, inner;
+  };
+
+  // The blocks of `Count` columns that begin at x, from plain loads, which beat gathers.
+  template <int Count>
+  FFX_INLINE Packed add_blocks(int x, int top) const {
+    if constexpr (Count > 1) {
+      const Packed low = add_blocks<Count / 2>(x, top);
+      const Packed high = add_blocks<Count / 2>(x + Count / 2 * kLanes, top);
+      return {pair_sums(low.outer, high.outer), pair_sums(low.inner, high.inner)};
+    }
+    Packed sum{};
+    for (int dy = 0; dy < factor; ++dy) {
+      const int y = min(top + dy, image.size[0] - 1);
+      const Int pixel = load_items<Channels>(image.row(y, x)) * (Channels == 1 ? 0x010101 : 1);
+      sum.outer += pixel & 0xff00ff;
+      sum.inner += (pixel >> 8 & 255) + ((seen.data ? load(seen.row(y) + x) : Int{} + 1) << 16);
+    }
+    return sum;
+  }
+
   template <class At>
   FFX_INLINE void operator()(At at) const {
     const int height = image.size[0], width = image.size[1];
@@ -24,6 +47,13 @@ struct ShrinkKernel : Shrink {
     if (factor == 1) {
       sum.add(at.template load_bytes<Channels>(image.row(at.y)));
       if (seen.data) sum.seen = at.load(seen.row(at.y));
+    } else if (kLanes > 1 && (factor == 2 || factor == 4 || factor == 8) &&
+               (at.x + kLanes) * factor <= width) {
+      const int x = at.x * factor, top = at.y * factor;
+      const Packed p = factor == 2   ? add_blocks<2>(x, top)
+                       : factor == 4 ? add_blocks<4>(x, top)
+                                     : add_blocks<8>(x, top);
+      sum = {{p.outer & 0xffff, p.inner & 0xffff, p.outer >> 16}, p.inner >> 16 == factor * factor};
     } else {
       const auto* seen_bytes = reinterpret_cast<const uint8_t*>(seen.data);
       for (int dy = 0; dy < factor; ++dy) {

@@ -5,36 +5,45 @@
 
 namespace ffx::FFX_BACKEND {
 
-// The grid has a row for each cell and a column for each candidate. At a depth edge the hints
-// disagree, and both surfaces stay cheap.
+// A team takes a cell, with its lanes along the candidates. At a depth edge the hints disagree, and
+// both surfaces stay cheap.
 struct HintCostsKernel : HintCosts {
-  template <class At>
-  FFX_INLINE void operator()(At at) const {
-    const int height = candidate.size[0], width = candidate.size[1];
-    const int cell_y = at.y / width, cell_x = at.y % width;
-    const Float index = to_float(at.columns());
-    Float support{};
-    float total = 0.f;
+  FFX_INLINE void operator()(int cell_y, int cell_x) const {
+    const int height = candidate.size[0], width = candidate.size[1], count = costs.size[2];
+    float centre[9], steepness[9], trust[9], total = 0.f, least = kHuge, greatest = -kHuge;
     FFX_UNROLL
     for (int tap = 0; tap < 9; ++tap) {
       const int dy = tap / 3 - 1, dx = tap % 3 - 1;
       const int cell = clamp(cell_y + dy, 0, height - 1) * width + clamp(cell_x + dx, 0, width - 1);
-      const float share = (dy ? 0.25f : 0.5f) * (dx ? 0.25f : 0.5f);
-      const float trust = share * clamp(weight.data[cell], 0.f, 1.f);
-      const Float apart = (index - candidate.data[cell]) * (1.f / spread.data[cell]);
-      support += trust * falloff(0.5f * apart * apart);
-      total += trust;
+      const float share = (dy ? 0.25f : 0.5f) * (dx ? 0.25f : 0.5f), own = spread.data[cell];
+      centre[tap] = candidate.data[cell];
+      steepness[tap] = 0.5f / (own * own);
+      total += trust[tap] = share * clamp(weight.data[cell], 0.f, 1.f);
+      // The bell ends at √8 spreads.
+      least = min(centre[tap] - 3.f * max(own, -own), least);
+      greatest = max(centre[tap] + 3.f * max(own, -own), greatest);
     }
-    // The root lets a minority of the hints count for much.
-    const Float cost = strength * (sqrt(total) - sqrt(support));
-    at.store(costs.row(cell_y, cell_x), to_int(max(cost, 0.f) + 0.5f));
+    for (int first = team_offset(); first < count; first += kTeamLanes) {
+      // The root lets a minority of the hints count for much.
+      Float cost = splat(sqrt(total));
+      if (first <= greatest && first + kLanes > least) {
+        Float support{};
+        FFX_UNROLL
+        for (int tap = 0; tap < 9; ++tap) {
+          const Float apart = to_float(first + lane_index()) - centre[tap];
+          support += trust[tap] * falloff(steepness[tap] * apart * apart);
+        }
+        cost -= sqrt(support);
+      }
+      const Int level = to_int(max(strength * cost, 0.f) + 0.5f);
+      store_up_to(costs.row(cell_y, cell_x) + first, level, count - first);
+    }
   }
 };
 
 template <>
 void run(const HintCosts& p, const Launch& launch) {
-  const int* size = p.costs.size;
-  for_each_pixel(launch, size[0] * size[1], size[2], 0, HintCostsKernel{p});
+  for_each_team_by_rows(launch, p.costs.size[0], p.costs.size[1], HintCostsKernel{p});
 }
 
 }  // namespace ffx::FFX_BACKEND

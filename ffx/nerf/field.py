@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ffx import ops
-from ffx.ops.registry import Buffer
+from ffx.ops.memory import Buffer
 
 GRID_SIDE = 128
 _LEVELS, _COARSEST, _HIDDEN = 8, 24, [32, 32]

@@ -1,7 +1,7 @@
 """The native kernels, as PyTorch operators. `ffx.reference` has each one in plain PyTorch."""
 
 from ffx.ops.backends import available_backends, backend_for, resolve_device, use_backend
-from ffx.ops.candidates import affinity, best_match, choose, occlusion, propose
+from ffx.ops.candidates import affinity, best_match, choose, occlusion, propose, unlikeness
 from ffx.ops.correlation import (
     convex_upsample,
     correlate_at,
@@ -10,6 +10,7 @@ from ffx.ops.correlation import (
     pool_volume,
     splat_points,
 )
+from ffx.ops.dense import convolve, invert_positive
 from ffx.ops.image import drop_unsupported, enlarge, guided_median, shrink
 from ffx.ops.lens import rectify, unrectify
 from ffx.ops.nerf import (
@@ -41,6 +42,7 @@ __all__ = [
     "composite",
     "concatenation_volume",
     "convex_upsample",
+    "convolve",
     "correlate_at",
     "correlate_rows",
     "drop_unsupported",
@@ -51,6 +53,7 @@ __all__ = [
     "guided_median",
     "hash_encode",
     "hint_costs",
+    "invert_positive",
     "look_up",
     "march_rays",
     "occlusion",
@@ -70,6 +73,7 @@ __all__ = [
     "tof_unwrap",
     "track_patches",
     "triplet_error",
+    "unlikeness",
     "unrectify",
     "use_backend",
 ]

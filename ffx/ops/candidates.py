@@ -13,6 +13,11 @@ def propose(maps: Tensor, sources: list[int]) -> Buffers:
     return dict.fromkeys(("candidates", "gaps"), planes_like("maps", maps, len(sources) // 3))
 
 
+@native_op(reference.unlikeness)
+def unlikeness(blocks: Tensor) -> Buffers:
+    return {"unlikeness": planes_like("blocks", blocks, 16)}
+
+
 @native_op(reference.best_match)
 def best_match(left: Tensor, **_: Any) -> Buffers:
     return {"disparity": planes_like("left", left, 1)}

@@ -1,6 +1,5 @@
 """The parts of a correlation-based stereo network, with gradients."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -43,7 +42,8 @@ def convex_upsample(value: Tensor, logits: Tensor, padding: str = "replicate") -
         (B, 1, f·H, f·W) float32.
     """
     _, channels, height, width = shape_of("value", value, 4)
-    factor = math.isqrt(shape_of("logits", logits, 4)[1] // 9)
+    count = shape_of("logits", logits, 4)[1]
+    factor = next(side for side in range(1, 65) if 9 * side * side >= count or side == 64)
     if channels != 1 or logits.shape[1] != 9 * factor**2:
         raise ValueError(
             f"value must have 1 channel and logits 9·f·f, got {channels} and {logits.shape[1]}"
@@ -162,12 +162,14 @@ def softmax_blend_backward(taps: Tensor, logits: Tensor, **_: Any) -> Buffers:
     return {"grad_taps": Buffer(taps.shape), "grad_logits": Buffer(logits.shape, logits.dtype)}
 
 
-define_gradient("look_up", _look_up_gradient)
+define_gradient("look_up", _look_up_gradient, in_any_precision=(0, 1))
 define_gradient(
     "splat_points",
     lambda grad, _, volume, points, weights: (grad, *splat_points_backward(points, weights, grad)),
 )
-define_gradient("sample_correlation", _sample_gradient)
+define_gradient("sample_correlation", _sample_gradient, in_any_precision=(0, 1))
 define_gradient(
-    "softmax_blend", lambda grad, _, taps, logits: softmax_blend_backward(taps, logits, grad)
+    "softmax_blend",
+    lambda grad, _, taps, logits: softmax_blend_backward(taps, logits, grad),
+    in_any_precision=(1,),
 )

@@ -30,4 +30,4 @@ def _gradient(grad: Tensor, _: tuple[bool, ...], *given: Any) -> tuple[Tensor | 
     )
 
 
-define_gradient("triplet_error", _gradient, with_outputs=True)
+define_gradient("triplet_error", _gradient, lambda _, outputs: outputs[1:])

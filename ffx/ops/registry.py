@@ -1,44 +1,26 @@
 """Makes a kernel and its reference into one `torch.ops.ffx` operator."""
 
 import inspect
-import math
-import threading
-from collections.abc import Callable
-from functools import wraps
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from collections.abc import Callable, Container
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
-from ffx.ops.backends import REFERENCE, backend_for, launch_on, native
+from ffx.ops.backends import CPU_BACKENDS, REFERENCE, backend_for, launch_on, native
+from ffx.ops.memory import Buffer
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _library = torch.library.Library("ffx", "DEF")
-_HUGE_PAGE_BYTES = 2**21
-_MOST_KEPT_BYTES = 2**27
-_kept = threading.local()
 
 #: Each op's name, and its plain PyTorch twin.
 REFERENCES: dict[str, Callable[..., Any]] = {}
-
-
-class Buffer(NamedTuple):
-    """A tensor for a kernel to fill."""
-
-    shape: tuple[int, ...]
-    dtype: torch.dtype = torch.float32
-
-    def allocate(self, like: Tensor) -> Tensor:
-        return like.new_empty(self.shape, dtype=self.dtype)
-
-    def allocate_for_kernel(self, like: Tensor) -> Tensor:
-        """Large ones go on huge pages, which are quicker to touch and to reach at random."""
-        tensor = self.allocate(like)
-        if tensor.is_cpu and tensor.nbytes > 2 * _HUGE_PAGE_BYTES:
-            native.prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
-        return tensor
+#: The names of those that have a gradient.
+GRADIENTS: set[str] = set()
 
 
 Buffers = dict[str, Buffer]
@@ -48,12 +30,14 @@ def native_op(
     reference: Callable[P, R],
     scratch: Callable[[Any, dict[str, Any]], Buffers] | None = None,
     changes: tuple[str, ...] = (),
+    cpu_only: bool = False,
 ) -> Callable[[Callable[..., Buffers]], Callable[P, R]]:
     """Defines the op with `reference`'s name, signature and documentation.
 
     The decorated function lists the outputs, in order, given the op's arguments by name. The
     kernel of the same name gets arguments, outputs and `scratch(launch, arguments)` by name.
-    An op that `changes` some of its arguments in place has no outputs.
+    An op that `changes` some of its arguments in place has no outputs. One that is `cpu_only`
+    runs its reference on a GPU.
     """
     name = reference.__name__
     signature = inspect.signature(reference)
@@ -67,20 +51,20 @@ def native_op(
             return tensors[0] if len(tensors) == 1 else tuple(tensors) or None
 
         def fake(*values: Any) -> Any:
-            return result([b.allocate(values[0]) for b in outputs(**by_name(values)).values()])
+            like = _first_tensor(values)
+            return result([b.allocate(like) for b in outputs(**by_name(values)).values()])
 
         def run(*values: Any) -> Any:
-            device = values[0].device
-            backend = backend_for(device)
-            if backend == REFERENCE:
-                return reference(*values)  # type: ignore[call-arg]
-            launch = launch_on(device, backend)
+            like = _first_tensor(values)
+            backend = backend_for(like.device)
+            if backend == REFERENCE or (cpu_only and backend not in CPU_BACKENDS):
+                with torch.autocast(like.device.type, enabled=False):
+                    return reference(*values)  # type: ignore[call-arg]
+            launch = launch_on(like.device, backend)
             arguments = {k: v if k in changes else _plain(v) for k, v in by_name(values).items()}
-            results = {
-                key: b.allocate_for_kernel(values[0]) for key, b in outputs(**arguments).items()
-            }
+            results = {key: b.allocate_for_kernel(like) for key, b in outputs(**arguments).items()}
             needs = scratch(launch, arguments) if scratch else {}
-            borrowed = {key: _borrow(key, buffer, values[0]) for key, buffer in needs.items()}
+            borrowed = {key: buffer.borrow(key, like) for key, buffer in needs.items()}
             kernel(launch, **arguments, **results, **borrowed)
             return result(list(results.values()))
 
@@ -92,7 +76,8 @@ def native_op(
 
         @wraps(reference)
         def op(*args: P.args, **kwargs: P.kwargs) -> R:
-            return operator(*args, **kwargs)
+            # ONNX has no such operator, but it has those that the reference is made of.
+            return (reference if torch.onnx.is_in_onnx_export() else operator)(*args, **kwargs)
 
         return op
 
@@ -100,27 +85,47 @@ def native_op(
 
 
 def define_gradient(
-    name: str, backward: Callable[..., tuple[Tensor | None, ...]], with_outputs: bool = False
+    name: str,
+    backward: Callable[..., tuple[Tensor | None, ...]],
+    kept: Callable[[tuple[Any, ...], Any], tuple[Any, ...]] = lambda *_: (),
+    in_any_precision: Container[int] = (),
 ) -> None:
     """Gives an op's first output its gradient: backward(grad, needed, *the op's arguments).
 
-    If `with_outputs`, its other outputs follow the arguments.
+    What kept(arguments, outputs) gives follows the arguments. Under autocast, arguments become
+    float32, except those at the places `in_any_precision`.
     """
 
     def keep(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         if isinstance(output, tuple):
             ctx.mark_non_differentiable(*output[1:])
             ctx.set_materialize_grads(False)
-            inputs += output[1:] if with_outputs else ()
-        ctx.save_for_backward(*(value for value in inputs if isinstance(value, Tensor)))
-        ctx.others = [None if isinstance(value, Tensor) else value for value in inputs]
+        leaves, ctx.structure = tree_flatten((*inputs, *kept(inputs, output)))
+        ctx.save_for_backward(*(leaf if isinstance(leaf, Tensor) else None for leaf in leaves))
+        ctx.others = [None if isinstance(leaf, Tensor) else leaf for leaf in leaves]
 
     def run(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        tensors = iter(ctx.saved_tensors)
-        arguments = [next(tensors) if value is None else value for value in ctx.others]
-        return backward(grad, ctx.needs_input_grad, *arguments)
+        pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
+        arguments = tree_unflatten([o if t is None else t for t, o in pairs], ctx.structure)
+        with torch.autocast(grad.device.type, enabled=False):
+            return backward(grad, ctx.needs_input_grad, *arguments)
 
     torch.library.register_autograd(f"ffx::{name}", run, setup_context=keep, lib=_library)
+    GRADIENTS.add(name)
+    # Autocast gives a layer's results in half precision, which not every argument takes.
+    for device in ("cpu", "cuda"):
+        _library.impl(
+            name, partial(_in_float32, name, device, in_any_precision), f"Autocast{device.upper()}"
+        )
+
+
+def _in_float32(name: str, device: str, exempt: Container[int], *values: Any) -> Any:
+    def widened(tensor: Tensor) -> Tensor:
+        return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
+
+    cast = (v if i in exempt else tree_map_only(Tensor, widened, v) for i, v in enumerate(values))
+    with torch.autocast(device, enabled=False):
+        return getattr(torch.ops.ffx, name).default(*cast)
 
 
 def shape_of(name: str, tensor: Tensor, rank: int) -> tuple[int, ...]:
@@ -136,16 +141,16 @@ def planes_like(name: str, planes: Tensor, channels: int) -> Buffer:
     return Buffer((batch, channels, height, width))
 
 
+def _first_tensor(values: tuple[Any, ...]) -> Tensor:
+    if not isinstance(values[0], Tensor) and not values[0]:
+        raise ValueError("the list of tensors must not be empty")
+    return values[0] if isinstance(values[0], Tensor) else values[0][0]
+
+
 def _plain(value: Any) -> Any:
-    return value.contiguous() if isinstance(value, Tensor) else value
-
-
-def _borrow(key: str, buffer: Buffer, like: Tensor) -> Tensor:
-    """Scratch. torch caches GPU memory but not the CPU's, where fresh pages are slow to touch."""
-    size = math.prod(buffer.shape) * buffer.dtype.itemsize
-    if not like.is_cpu or size > _MOST_KEPT_BYTES:
-        return buffer.allocate_for_kernel(like)
-    kept = vars(_kept)
-    if key not in kept or len(kept[key]) < size:
-        kept[key] = Buffer((size,), torch.uint8).allocate_for_kernel(like)
-    return kept[key][:size].view(buffer.dtype).view(buffer.shape)
+    """Contiguous, with any lazy negation carried out."""
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if not isinstance(value, Tensor) or (value.is_contiguous() and not value.is_neg()):
+        return value
+    return Buffer(value.shape, value.dtype).allocate_for_kernel(value).copy_(value)

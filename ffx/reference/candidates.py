@@ -1,8 +1,10 @@
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ffx.reference.common import falloff
+from ffx.reference.common import falloff, moved
 
 EMBEDDING, FEATURES = 8, 16
 _MOST_UNLIKE, _OUTSIDE_AFFINITY = 8.0, -40.0
@@ -22,8 +24,20 @@ def propose(maps: Tensor, sources: list[int]) -> tuple[Tensor, Tensor]:
     Returns:
         The candidates (B, K, H, W), and each one's squashed difference from the first map.
     """
-    candidates = torch.stack([_moved(maps[:, m], *step)[0] for m, *step in _triples(sources)], 1)
+    candidates = _from_sources(maps, sources)
     return candidates, squash(candidates - maps[:, :1])
+
+
+def unlikeness(blocks: Tensor) -> Tensor:
+    """From 0 to 2: how each pixel of a 2 × 2 block differs in colour from four blocks' first ones.
+
+    `blocks` (B, 12, H, W) is an image after `pixel_unshuffle`. The result (B, 16, H, W) is ordered
+    by block (its own, the right, the lower and the lower right) and then by pixel.
+    """
+    pixels = blocks.unflatten(1, (3, 1, 4))
+    firsts = moved(blocks[:, ::4], [(0, 0), (0, 1), (1, 0), (1, 1)])
+    apart = (pixels - torch.stack(firsts, 2)[:, :, :, None]).abs().sum(1).flatten(1, 2)
+    return 2 * apart / (apart + 1)
 
 
 def best_match(left: Tensor, right: Tensor, span: Tensor) -> Tensor:
@@ -70,12 +84,10 @@ def affinity(embedding: Tensor, trust: Tensor, sources: list[int]) -> Tensor:
     A score is the source's `trust` (B, M, H, W), plus up to 8 for an `embedding` (B, 8, H, W)
     that is like the pixel's own.
     """
-    scores = []
-    for m, *step in _triples(sources):
-        theirs, inside = _moved(embedding, *step)
-        score = _MOST_UNLIKE * _likeness(embedding, theirs) + _moved(trust[:, m, None], *step)[0]
-        scores.append(torch.where(inside, score, _OUTSIDE_AFFINITY))
-    return torch.cat(scores, 1)
+    steps = [step for _, *step in _triples(sources)]
+    likeness = _likeness(embedding[:, :, None], torch.stack(moved(embedding, steps), 2))[:, 0]
+    scores = _MOST_UNLIKE * likeness + _from_sources(trust, sources)
+    return torch.where(_inside(trust, steps), scores, _OUTSIDE_AFFINITY)
 
 
 def affinity_backward(
@@ -84,9 +96,10 @@ def affinity_backward(
     """The gradients of `affinity` for embedding and trust."""
     grad_embedding, grad_trust = torch.zeros_like(embedding), torch.zeros_like(trust)
     for grad, (m, down, right) in zip(grad_affinity.split(1, 1), _triples(sources), strict=True):
-        theirs, inside = _moved(embedding, down, right)
+        (theirs,), inside = moved(embedding, [(down, right)]), _inside(trust, [(down, right)])
         pull = 2 * grad * inside * _likeness(embedding, theirs).square() * (theirs - embedding)
-        at_source, is_source = _moved(torch.cat([grad, pull], 1), -down, -right)
+        (at_source,) = moved(torch.cat([grad, pull], 1), [(-down, -right)])
+        is_source = _inside(trust, [(-down, -right)])
         grad_embedding += pull - at_source[:, 1:] * is_source
         grad_trust[:, m] += at_source[:, 0] * is_source
     return grad_embedding, grad_trust
@@ -125,13 +138,23 @@ def _triples(sources: list[int]) -> list[list[int]]:
     return [sources[first : first + 3] for first in range(0, len(sources), 3)]
 
 
-def _moved(planes: Tensor, down: int, right: int) -> tuple[Tensor, Tensor]:
-    """What lies that far from each pixel, with borders repeated; and where that is in the image."""
+def _from_sources(maps: Tensor, sources: list[int]) -> Tensor:
+    triples = _triples(sources)
+    shifted = moved(maps, [step for _, *step in triples])
+    return torch.stack([own[:, m] for own, (m, *_) in zip(shifted, triples, strict=True)], 1)
+
+
+def _inside(planes: Tensor, steps: Sequence[Sequence[int]]) -> Tensor:
+    """(K, H, W): where each step ends within the image."""
+    rows, columns = (
+        torch.arange(side, device=planes.device)
+        + torch.tensor(lengths, device=planes.device)[:, None]
+        for side, lengths in zip(planes.shape[-2:], zip(*steps, strict=True), strict=True)
+    )
     height, width = planes.shape[-2:]
-    rows = torch.arange(down, height + down, device=planes.device)
-    columns = torch.arange(right, width + right, device=planes.device)
-    y, x = rows.clamp(0, height - 1), columns.clamp(0, width - 1)
-    return planes.index_select(-2, y).index_select(-1, x), (y == rows)[:, None] & (x == columns)
+    return ((rows >= 0) & (rows < height))[..., None] & ((columns >= 0) & (columns < width))[
+        :, None
+    ]
 
 
 def _likeness(own: Tensor, theirs: Tensor) -> Tensor:

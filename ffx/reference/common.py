@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -11,18 +11,23 @@ def falloff(x: Tensor) -> Tensor:
     return (1 - 0.25 * x).nan_to_num(0).clamp_min(0).square().square()
 
 
-def taps(planes: Tensor, radius: int, spacing: int = 1) -> Iterator[Tensor]:
-    """(..., H, W) shifted to each tap of a square window in reading order, borders repeated."""
+def moved(planes: Tensor, steps: Sequence[Sequence[int]]) -> list[Tensor]:
+    """What lies at each (down, right) from the pixels of (..., H, W), with borders repeated."""
     height, width = planes.shape[-2:]
-    reach = radius * spacing
+    reach = max(abs(length) for step in steps for length in step)
     rows, columns = (
         torch.arange(-reach, side + reach, device=planes.device).clamp(0, side - 1)
         for side in (height, width)
     )
     padded = planes.index_select(-2, rows).index_select(-1, columns)
-    for top in range(0, 2 * reach + 1, spacing):
-        for left in range(0, 2 * reach + 1, spacing):
-            yield padded[..., top : top + height, left : left + width]
+    bands = {down: padded.narrow(-2, reach + down, height) for down in {step[0] for step in steps}}
+    return [bands[down].narrow(-1, reach + right, width) for down, right in steps]
+
+
+def taps(planes: Tensor, radius: int, spacing: int = 1) -> list[Tensor]:
+    """`moved` to each tap of a square window, in reading order."""
+    offsets = range(-radius * spacing, radius * spacing + 1, spacing)
+    return moved(planes, [(down, right) for down in offsets for right in offsets])
 
 
 def sample_surface(

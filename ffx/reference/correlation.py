@@ -5,6 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+_PLANES_AT_ONCE = 8
+
 
 def pool_volume(volume: Tensor, levels: int) -> Tensor:
     """The coarser levels of a volume (B, H, W, W'), end to end along its last axis.
@@ -94,11 +96,12 @@ def sample_correlation(left: Tensor, right: Tensor, columns: Tensor, radius: int
         (B, K·taps, H, W) float32. Features beyond the row are zero.
     """
     index, inside, share = _window(columns, radius, right.shape[2])
-    dots = [
-        (left.float() * right.gather(2, plane[..., None].expand_as(left))).sum(-1)
-        for plane in index.movedim(4, 2).flatten(1, 2).unbind(1)
-    ]
-    values = torch.stack(dots, 1).unflatten(1, (index.shape[1], -1)).movedim(2, 4)
+    dots = []
+    for planes in index.movedim(4, 2).flatten(1, 2).split(_PLANES_AT_ONCE, 1):
+        every_channel = planes[..., None].expand(-1, -1, -1, -1, left.shape[3])
+        others = right[:, None].expand(-1, planes.shape[1], -1, -1, -1).gather(3, every_channel)
+        dots.append((left[:, None].float() * others).sum(4))
+    values = torch.cat(dots, 1).unflatten(1, (index.shape[1], -1)).movedim(2, 4)
     return _interpolate(values * inside, share).movedim(4, 2).flatten(1, 2).contiguous()
 
 

@@ -79,8 +79,8 @@ def guided_median(
     """
     affinity = _affinity(colour, radius, spacing, colour_scale)
     counts = (weight > 0) & value.isfinite()
-    values = torch.stack(list(taps(torch.where(counts, value, math.nan), radius, spacing)))
-    weights = affinity * torch.stack(list(taps(torch.where(counts, weight, 0), radius, spacing)))
+    values = torch.stack(taps(torch.where(counts, value, math.nan), radius, spacing))
+    weights = affinity * torch.stack(taps(torch.where(counts, weight, 0), radius, spacing))
     total = weights.sum(0)
 
     low, high = values.nan_to_num(3e38).amin(0), values.nan_to_num(-3e38).amax(0)
@@ -112,12 +112,14 @@ def drop_unsupported(
     Taps count by their colour, and the other arguments mean what they do, as in `guided_median`.
     """
     affinity = _affinity(colour, 2, spacing, colour_scale)
-    values = torch.stack(list(taps(torch.where(weight > 0, value, math.nan), 2, spacing)))
+    values = torch.stack(taps(torch.where(weight > 0, value, math.nan), 2, spacing))
     agreeing = (affinity * ((values - value).abs() <= tolerance)).sum(0)
     return torch.where(agreeing > least_share * affinity.sum(0), weight, 0)
 
 
 def _affinity(colour: Tensor, radius: int, spacing: int, colour_scale: float) -> Tensor:
     channels = torch.stack([colour >> shift & 255 for shift in (0, 8, 16, 24)])
-    unlike = torch.stack([(tap - channels).abs().sum(0) for tap in taps(channels, radius, spacing)])
+    unlike = (
+        (torch.stack(taps(channels, radius, spacing)) - channels).abs().sum(1, dtype=torch.int32)
+    )
     return falloff(unlike / colour_scale) + 1e-3

@@ -1,4 +1,6 @@
 import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -7,7 +9,7 @@ from torch.nn import functional
 from ffx.reference.common import falloff, taps
 
 # These match csrc/sgm/params.h.
-_GRADIENT, _LEVEL = 6, 7
+_LEVEL = 7
 _MOST_GRADIENT_COST, _MOST_PRIOR_COST, _UNSEEN_COST, _OWN_COST_WEIGHT = 15, 64, 20, 2
 _NO_TOTAL, _CANDIDATES = 0x7FFF, 512
 
@@ -19,16 +21,13 @@ def census(grey: Tensor) -> Tensor:
         (8, H, W) uint8: six planes of 7 × 7 census bits, the horizontal gradient about 128, and
         the grey level from 1 to 255, which is 0 where the pixel is NaN.
     """
-    window = list(taps(grey, 3))
-    darker = [(tap < grey).byte() for tap in window[:24] + window[25:]]
-    planes = [
-        torch.stack([darker[8 * plane + bit] << bit for bit in range(8)]).sum(0, dtype=torch.uint8)
-        for plane in range(6)
-    ]
+    window = taps(grey, 3)
+    darker = (torch.stack(window[:24] + window[25:]) < grey).unflatten(0, (6, 8))
+    planes = (darker * (2 ** torch.arange(8, device=grey.device)).int()[:, None, None]).sum(1)
     above, beside, below = (window[centre + 1] - window[centre - 1] for centre in (17, 24, 31))
     gradient = (0.25 * (above + below) + 0.5 * beside).nan_to_num(0, 0, 0).clamp(-31, 31)
     level = torch.where(grey.isfinite(), grey.clamp(1, 255), 0)
-    return torch.stack([*planes, (gradient + 128.5).byte(), level.byte()])
+    return torch.cat([planes.byte(), torch.stack([gradient + 128.5, level]).byte()])
 
 
 def hint_costs(
@@ -80,12 +79,12 @@ def sgm(
         margin: its lead over the best rival, from 0 to 1; 0 where it is unseen or occluded.
     """
     costs = _costs(left, right, prior, cell_bits)
-    level = left[_LEVEL].short()
-    totals = _OWN_COST_WEIGHT * costs
+    level = left[_LEVEL].int()
     penalties = step_penalty, jump_penalty, edge_relief
-    _add_paths(totals.transpose(0, 1), costs.transpose(0, 1), level.T, 0, *penalties)
+    along_rows = _path_penalties(costs.transpose(0, 1), level.T, 0, *penalties).transpose(0, 1)
+    totals = _OWN_COST_WEIGHT * costs + along_rows
     for lean in (0,) if paths == 4 else (0, 1, -1):
-        _add_paths(totals, costs, level, lean, *penalties)
+        totals = totals + _path_penalties(costs, level, lean, *penalties)
     return _winners(costs, totals, left[_LEVEL] > 0, right[_LEVEL] > 0)
 
 
@@ -98,45 +97,73 @@ def fill_background(disparity: Tensor, weight: Tensor, reach: int) -> Tensor:
     column = torch.arange(disparity.shape[1], device=disparity.device)
 
     def from_left(values: Tensor, weights: Tensor) -> Tensor:
-        source = torch.where((weights > 0) & ~values.isnan(), column, -1).cummax(1).values
+        source = torch.where((weights > 0) & ~values.isnan(), column, -1)
+        for bit in range(min(reach, len(column)).bit_length()):  # ONNX has no running maximum
+            source = source.maximum(
+                functional.pad(source, (1 << bit, 0), value=-1)[:, : len(column)]
+            )
         found = (source >= 0) & (column - source <= reach)
-        return torch.where(found, values.gather(1, source.clamp_min(0)), math.nan)
+        return torch.where(found, values.gather(1, source.clamp_min(0)), math.inf)
 
-    least = from_left(disparity, weight).fmin(from_left(disparity.flip(1), weight.flip(1)).flip(1))
+    least = from_left(disparity, weight).minimum(
+        from_left(disparity.flip(1), weight.flip(1)).flip(1)
+    )
     return torch.where(least < math.inf, least, disparity)
 
 
 def _costs(left: Tensor, right: Tensor, prior: Tensor | None, cell_bits: int) -> Tensor:
     height, width = left.shape[1:]
-    own, other = left[..., None], right.unfold(2, right.shape[2] - width + 1, 1)
-    costs = (own[_GRADIENT].short() - other[_GRADIENT]).abs().clamp_max(_MOST_GRADIENT_COST)
-    for plane in range(6):
-        bits = own[plane] ^ other[plane]
-        bits = bits - (bits >> 1 & 0x55)
-        bits = (bits & 0x33) + (bits >> 2 & 0x33)
-        costs += (bits + (bits >> 4)) & 0x0F
-    costs = torch.where((own[_LEVEL] > 0) & (other[_LEVEL] > 0), costs, _UNSEEN_COST)
+    # Two words of census bits, the gradient and the level.
+    own, other = (
+        torch.cat([planes[0:6:3] + 256 * planes[1:6:3] + 65536 * planes[2:6:3], planes[6:]])
+        for planes in (left.int(), right.int())
+    )
+    own, other = own[..., None], other.unfold(2, right.shape[2] - width + 1, 1)
+    bits = own[:2] ^ other[:2]
+    bits = bits - (bits >> 1 & 0x555555)
+    bits = (bits & 0x333333) + (bits >> 2 & 0x333333)
+    nibbles = bits[0] + bits[1]
+    distance = ((nibbles & 0x0F0F0F) + (nibbles >> 4 & 0x0F0F0F)) % 255
+    costs = distance + (own[2] - other[2]).abs().clamp_max(_MOST_GRADIENT_COST)
+    costs = torch.where((own[3] > 0) & (other[3] > 0), costs, _UNSEEN_COST)
     if prior is None:
         return costs
     rows, columns = (torch.arange(n, device=left.device) >> cell_bits for n in (height, width))
     return costs + prior.clamp_max(_MOST_PRIOR_COST)[rows][:, columns]
 
 
-def _add_paths(
-    totals: Tensor, costs: Tensor, level: Tensor, lean: int, step: int, jump: int, relief: int
-) -> None:
-    """Adds the penalties of the two paths that cross the rows, moving `lean` columns in each."""
-    for rows, shift in ((range(len(costs)), lean), (range(len(costs) - 1, -1, -1), -lean)):
-        path, last_level = torch.zeros_like(costs[0]), level[0]
-        for y in rows:
-            path = functional.pad(path, (0, 0, shift, -shift))
-            contrast = (level[y] - last_level.roll(shift)).abs()
-            limit = (jump - relief * contrast).clamp_min(min(2 * step, jump))
-            padded = functional.pad(path, (1, 1), value=1000)
-            stepped = padded[:, :-2].minimum(padded[:, 2:]) + step
-            penalty = (path.minimum(stepped) - path.amin(1, keepdim=True)).minimum(limit[:, None])
-            totals[y] += penalty
-            path, last_level = costs[y] + penalty, level[y]
+def _path_penalties(
+    costs: Tensor, level: Tensor, lean: int, step: int, jump: int, relief: int
+) -> Tensor:
+    """The sum for the two paths that cross the rows, moving `lean` columns in each."""
+
+    def advance(path: Tensor, row: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        cost, limit = row
+        path = functional.pad(path, (0, 0, lean, -lean)) if lean else path
+        padded = functional.pad(path, (1, 1), value=1000)
+        stepped = padded[..., :-2].minimum(padded[..., 2:]) + step
+        penalty = (path.minimum(stepped) - path.amin(2, keepdim=True)).minimum(limit)
+        return cost + penalty, penalty
+
+    # The path that comes back is the same one on the image turned half round.
+    costs, level = (torch.stack([part, part.flip(0, 1)], 1) for part in (costs, level))
+    contrast = (level - level.roll((1, lean), (0, 2))).abs()
+    limits = (jump - relief * contrast).clamp_min(min(2 * step, jump))[..., None]
+    there, back = _scan(advance, torch.zeros_like(costs[0]), [costs, limits]).unbind(1)
+    return there + back.flip(0, 1)
+
+
+def _scan(advance: Callable[..., Any], state: Tensor, sequences: list[Tensor]) -> Tensor:
+    """Stacks the second of what `advance` gives. Exported, it stays one loop."""
+    if torch.compiler.is_exporting():
+        from torch._higher_order_ops.scan import scan
+
+        return scan(advance, state, sequences)[1]
+    results = []
+    for items in zip(*sequences, strict=True):
+        state, result = advance(state, items)
+        results.append(result)
+    return torch.stack(results)
 
 
 def _winners(

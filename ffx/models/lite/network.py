@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from ffx import ops
 from ffx.models.lite.evidence import Evidence
-from ffx.models.lite.layers import Features, Mix, Residual, convolution, doubled, in_blocks
+from ffx.models.lite.layers import Features, Mix, Residual, convolution, framed_blocks, in_blocks
 from ffx.models.lite.stages import Decision, FullSize, Level, Stage
 from ffx.reference.candidates import squash
+from ffx.reference.dense import doubled
 
 #: For the first layer: the other maps, the filtered map's neighbours, and ToF's.
 _FIRST_SOURCES = [
@@ -47,14 +47,13 @@ class LiteNetwork(nn.Module):
         super().__init__()
         self.features = nn.ModuleList(Features() for _ in range(3))
         self.stem = Mix(12 + len(_FIRST_SOURCES) // 3 + 4 + 3 + 3, 24)
+        # The empty places keep each layer at the index that weights files give it.
         self.encoder = nn.ModuleList(
             [
+                nn.Sequential(convolution(24, 32, 2), nn.Identity(), convolution(32, 32)),
+                nn.Sequential(convolution(32, 48, 2)),
                 nn.Sequential(
-                    convolution(24, 32, 2), nn.ReLU(True), convolution(32, 32), nn.ReLU(True)
-                ),
-                nn.Sequential(convolution(32, 48, 2), nn.ReLU(True)),
-                nn.Sequential(
-                    convolution(48, 80, 2), nn.ReLU(True), Residual(80, 80), Residual(80, 80, 2)
+                    convolution(48, 80, 2), nn.Identity(), Residual(80, 80), Residual(80, 80, 2)
                 ),
             ]
         )
@@ -62,13 +61,13 @@ class LiteNetwork(nn.Module):
             [Stage(8, 64, 64, 48, 80), Stage(4, 48, 48, 32, 64), Stage(2, 32, 24, 24, 48)]
         )
         self.full_size = FullSize(32, 48)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, evidence: Evidence) -> Output:
         maps, colour = evidence.maps / evidence.unit, in_blocks(evidence.left)
-        deviation, mean = torch.std_mean(
-            colour[:, ::4, ::2, ::2], (1, 2, 3), correction=0, keepdim=True
-        )
+        # Sums of whole numbers are exact, whatever the number of threads.
+        some = colour[:, ::4, ::2, ::2].double()
+        mean, square = (part.mean((1, 2, 3), keepdim=True) for part in (some, some.square()))
+        mean, deviation = mean.float(), (square - mean.square()).clamp_min(0).sqrt().float()
         colour = colour.sub_(mean).div_(deviation + 15)
         levels = self._levels(evidence, maps, colour[:, ::4])
 
@@ -80,7 +79,7 @@ class LiteNetwork(nn.Module):
             evidence.weights[..., ::2, ::2],
             scales[..., None, None].expand(-1, -1, *colour.shape[2:]),
         ]
-        skips = [self.stem(torch.cat(cues, 1)).relu_()]
+        skips = [self.stem(*cues, relu=True)]
         for block in self.encoder:
             skips.append(block(skips[-1]))
 
@@ -102,16 +101,18 @@ class LiteNetwork(nn.Module):
         """At strides 2, 4 and 8."""
         images, pairs = [evidence.left, evidence.right[:, :3]], []
         for index, features in enumerate(self.features):
-            if index:
-                # Averaging halves the noise, so the signal may count double.
-                images = [2 * functional.avg_pool2d(i.float(), 2, ceil_mode=True) for i in images]
+            blocks = [framed_blocks(image) for image in images]
             seen = evidence.right[:, 3:, :: 2 << index, :: 2 << index]
-            pairs.append((features(images[0]), features(images[1], seen)))
+            pairs.append((features(blocks[0]), features(blocks[1], seen)))
+            # Averaging halves the noise, so the signal may count double.
+            images = [b.unflatten(1, (3, 4)).sum(2)[..., 1:-1, 1:-1] / 2 for b in blocks]
 
         (left, right), half_unit = pairs[0], evidence.unit / 2
-        span = torch.stack(evidence.maps[:, 1].flatten(1).aminmax(dim=1), 1) / 2
+        raw = evidence.maps[:, 1].flatten(1)
+        span = torch.stack([raw.amin(1), raw.amax(1)], 1) / 2
         best = ops.best_match(left.detach(), right.detach(), span) / half_unit
         maps = torch.cat([maps[..., ::2, ::2], best], 1)
+        left, right = (f.contiguous(memory_format=torch.channels_last) for f in (left, right))
         return [
             Level(
                 2 * step,

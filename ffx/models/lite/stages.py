@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ffx import ops
-from ffx.models.lite.layers import Mix, Residual, doubled, in_blocks
+from ffx.models.lite.layers import Convolution, Mix, Residual, in_blocks
 from ffx.reference.candidates import EMBEDDING, squash
 
 # The maps that candidates come from.
@@ -34,6 +34,7 @@ def _ring(source: int, reach: int) -> list[int]:
     return _cross(source, reach) + _corners(source, round(0.75 * reach))
 
 
+_SQUARE = _steps(0, (0, 0), (0, 1), (1, 0), (1, 1))
 _OWN = [n for source in range(_MAPS) for n in (source, 0, 0)]
 # What an occlusion hides lies to its left, and what the image's left border hides to its right.
 _SOURCES = {
@@ -90,7 +91,7 @@ class Level(NamedTuple):
             nearest.scatter_reduce_(
                 3, (cells + slack).nan_to_num_(0).clamp_(0, width - 1).long(), current, "amax"
             )
-        nearest[..., 0] = 1e4
+        nearest[..., 0].fill_(1e4)
         hidden = ops.occlusion(candidates, nearest, self.unit.flatten() / self.stride)
         if self.coarse is None:
             return [self.similarity(candidates), hidden]
@@ -113,9 +114,9 @@ class Stage(nn.Module):
         count, tests = len(self.sources) // 3, 3 if stride > 2 else 2
         self.outputs = [count, EMBEDDING - 3, _MAPS, tests, 1]
         self.cues = Mix((1 + tests) * count + 5 + 1 + skip, channels)
-        self.context = nn.Conv2d(coarser, channels, 1, bias=False)
+        self.context = Convolution(coarser, channels, 1, bias=False)
         self.body = Residual(channels, inner)
-        self.head = Mix(channels, sum(self.outputs), planar=True)
+        self.head = Mix(channels, sum(self.outputs))
         self.colour_scale = nn.Parameter(torch.full((3, 1, 1), 2.0))
 
     def forward(
@@ -123,10 +124,8 @@ class Stage(nn.Module):
     ) -> tuple[Decision, Tensor]:
         candidates, gaps = ops.propose(torch.cat([current, level.maps], 1), self.sources)
         tests = level.tests(current, candidates)
-        hidden = self.cues(gaps, *tests, torch.cat([level.similarity(current, 2), doubt], 1), skip)
-        # Memory that the heap has to grow by is slow to touch, so each part goes once it is used.
-        del gaps, skip
-        hidden = self.body(hidden.add_(doubled(self.context(coarser), hidden)).relu_())
+        cues = gaps, *tests, level.similarity(current, 2), doubt, skip
+        hidden = self.body(self.cues(*cues, addend=self.context(coarser, relu=False), relu=True))
 
         bias, embedding, trust, gates, step = self.head(hidden).split(self.outputs, 1)
         embedding = torch.cat([embedding, level.colour * self.colour_scale], 1)
@@ -153,37 +152,23 @@ class FullSize(nn.Module):
     def __init__(self, coarser: int, channels: int) -> None:
         super().__init__()
         self.cues = Mix(4 + 4 + 8 + 16 + 4 + coarser, channels)
-        self.head = Mix(channels, 4 * (6 + 2), planar=True)
+        self.head = Mix(channels, 4 * (6 + 2))
         self.unlike_scale = nn.Parameter(torch.tensor(-2.0))
 
     def forward(
         self, half: Decision, hidden: Tensor, maps: Tensor, margin: Tensor, colour: Tensor
     ) -> tuple[Decision, Tensor]:
         current, own = half.disparity.detach(), in_blocks(maps)
-        around, gaps = ops.propose(current, self._square(1))
-        doubts = ops.propose(squash(half.spread), self._square(1))[0]
-        pixels = colour.unflatten(1, (3, 1, 4))
-        theirs = ops.propose(pixels[:, :, 0, 0], self._square(3))[0].unflatten(1, (3, 4, 1))
-        unlike = (pixels[:, 0] - theirs[:, 0]).abs_()
-        for channel in (1, 2):
-            unlike += (pixels[:, channel] - theirs[:, channel]).abs_()
-        unlike = unlike.div_(unlike + 1).mul_(2)
-
-        cues = [gaps, doubts, squash(own - current), unlike.flatten(1, 2), in_blocks(margin)]
-        outputs = self.head(self.cues(torch.cat(cues, 1), hidden).relu_())
-        near_logits, own_logits, step, doubt = (
-            outputs.unflatten(1, (-1, 4)).flatten(2, 3).split([4, 2, 1, 1], 1)
-        )
-        logits = torch.cat(
-            [near_logits.addcmul(unlike.flatten(2, 3), self.unlike_scale), own_logits - 2], 1
-        )
-        candidates = torch.cat(
-            [around[:, :, None].expand(-1, -1, 4, -1, -1), own.unflatten(1, (2, 4))], 1
-        ).flatten(2, 3)
+        around, gaps = ops.propose(current, _SQUARE)
+        doubts, unlike = ops.propose(squash(half.spread), _SQUARE)[0], ops.unlikeness(colour)
+        cues = gaps, doubts, squash(own - current), unlike, in_blocks(margin), hidden
+        outputs = self.head(self.cues(*cues, relu=True))
+        outputs[:, :16].addcmul_(unlike, self.unlike_scale)
+        outputs[:, 16:24].sub_(2)
+        logits, step, doubt = outputs.unflatten(1, (-1, 4)).flatten(2, 3).split([6, 1, 1], 1)
+        candidates = own.new_empty(len(own), 6, 4, *own.shape[2:])
+        candidates[:, :4], candidates[:, 4:] = around[:, :, None], own.unflatten(1, (2, 4))
+        candidates = candidates.flatten(2, 3)
         chosen, spread = ops.choose(candidates, logits, 1.0)
         error = doubt.clamp(-6, 6).exp() + 0.3 * spread
         return Decision(chosen + 0.2 * step, spread, (candidates, logits)), error
-
-    @staticmethod
-    def _square(maps: int) -> list[int]:
-        return [n for m in range(maps) for n in _steps(m, (0, 0), (0, 1), (1, 0), (1, 1))]

@@ -1,0 +1,4 @@
+#pragma once
+
+#include "dense/convolve.h"
+#include "dense/invert.h"

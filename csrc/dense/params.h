@@ -1,0 +1,31 @@
+#pragma once
+
+#include "core/view.h"
+
+namespace ffx {
+
+constexpr int kMostParts = 8, kMostChannels = 256;
+// Weights are rearranged into blocks of output channels, and a 3 × 3 filter may become 6 × 3.
+constexpr int kOutputStep = 8, kMostTaps = 18;
+
+// A 1 × 1 or 3 × 3 convolution of batches (B, C, H, W) that lie side by side in their channels.
+struct Convolve {
+  View<const float, 4> parts[kMostParts];
+  View<const float, 4> weight;  // (outputs, channels, side, side)
+  const float* bias;            // optional
+  View<const float, 4> addend;  // optional: of the result's size, or of half of it
+  int stride, padding, dilation;
+  bool relu_before, relu_after;
+  float* arranged;  // scratch for the weights
+  View<float, 4> result;
+};
+
+constexpr int kLargestInverse = 32;
+
+// The inverse of a symmetric, positive definite matrix.
+struct InvertPositive {
+  View<const double, 2> matrix;
+  View<double, 2> inverse;
+};
+
+}  // namespace ffx
