@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 __path__ = extend_path(__path__, __name__)
 
 if TYPE_CHECKING:
-    from ffx.calibration import CalibrationReport, calibrate
+    from ffx.calibration import CalibrationReport, UnrectifiedWarning, calibrate
     from ffx.fusion import Fuser, FusionResult
     from ffx.geometry import Camera, Rig, TofSensor
     from ffx.io import Snapshot, TofDepth
@@ -27,6 +27,7 @@ __all__ = [
     "TofDepth",
     "TofFrame",
     "TofSensor",
+    "UnrectifiedWarning",
     "calibrate",
     "decode_tof",
     "match_stereo",
@@ -36,6 +37,7 @@ _LAYERS = ("geometry", "io", "tof", "rectification", "calibration", "stereo", "f
 _SUBMODULES = (
     *_LAYERS,
     "evaluation",
+    "export",
     "labels",
     "models",
     "nerf",

@@ -47,7 +47,7 @@ def read_json(path: PathLike, limit: int = 2**27) -> Any:
     data = read_bytes(path, limit)
     try:
         # C programs, such as the Azure Kinect's, may save a string's terminator too.
-        return json.loads(data.replace(b"}\0", b"}") if data.startswith(b'{"') else data)
+        return json.loads(data.rstrip(b"\0") if data.startswith(b'{"') else data)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path}: not valid JSON: {error}") from None
 
@@ -55,7 +55,10 @@ def read_json(path: PathLike, limit: int = 2**27) -> Any:
 def read_text(path: PathLike, limit: int = LARGEST_FILE) -> str:
     data = read_bytes(path, limit)
     with naming(path):
-        return data.decode("utf-8-sig")
+        try:
+            return data.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise ValueError(f"not text in UTF-8 ({error.reason} at byte {error.start})") from None
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -32,7 +32,8 @@ class Guide:
 
     def planes(self, factor: int) -> Tensor:
         """The shrunk image as (3, h, w) uint8."""
-        return self.pixels(factor)[..., :3].permute(2, 0, 1)
+        colour = self.colour(factor)
+        return torch.stack([(colour >> shift & 255).byte() for shift in (0, 8, 16)])
 
     def shape(self, factor: int) -> tuple[int, int]:
         return -(-self.height // factor), -(-self.width // factor)
@@ -72,9 +73,15 @@ def rasterise(
     count = shape[0] * shape[1]
     nearest = nearness.new_full((count + 1,), -math.inf).scatter_reduce_(0, cell, nearness, "amax")
     # Taking the last of equally near points keeps the result the same from run to run.
-    point = torch.where(nearness == nearest[cell], torch.arange(len(cell), device=xy.device), -1)
+    point = torch.where(
+        nearness == nearest.take(cell), torch.arange(len(cell), device=xy.device), -1
+    )
     owner = cell.new_full((count + 1,), -1).scatter_reduce_(0, cell, point, "amax")[:count]
-    return functional.pad(values, (0, 1), value=math.nan)[:, owner].unflatten(1, shape)
+    return (
+        functional.pad(values, (0, 1), value=math.nan)
+        .index_select(1, owner % (len(cell) + 1))
+        .unflatten(1, shape)
+    )
 
 
 def cell_index(xy: Tensor, shape: tuple[int, int], factor: float) -> Tensor:

@@ -1,5 +1,6 @@
 """Turns what users pass into the tensors that the rest of ffx takes, or says what is wrong."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ffx.replay import holds
+
 Array = Tensor | NDArray[Any]
 Device = str | torch.device
 
 MOST_PIXELS = 2**27
 LONGEST_SIDE = 2**15
+_CHANNELS = 1, 3, 4
 
 
 def check_size(name: str, width: int, height: int) -> None:
@@ -24,14 +28,33 @@ def check_size(name: str, width: int, height: int) -> None:
         )
 
 
-def as_tensor(name: str, array: Array, device: Device | None = None) -> Tensor:
-    if isinstance(array, np.ndarray) and array.dtype.kind in "buif":
+def as_tensor(name: str, array: Array, device: Device | None = None, real: bool = True) -> Tensor:
+    if (
+        isinstance(array, np.ndarray)
+        and array.dtype.kind in "buifc"
+        and array.dtype.char not in "gG"
+    ):
         # torch takes neither foreign byte orders, negative strides nor read-only memory.
         array = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W"]))
-    if not isinstance(array, Tensor) or array.is_complex():
+    if (
+        not isinstance(array, Tensor)
+        or array.layout != torch.strided
+        or (real and array.is_complex())
+    ):
         kind = getattr(array, "dtype", type(array).__name__)
         raise ValueError(f"{name} must be a tensor or NumPy array of real numbers, got {kind}")
     return array.detach().to(device)
+
+
+def frames_of(name: str, batch: Tensor | None, count: int | None = None) -> Sequence[Any]:
+    """The frames of a batch, of which there must be `count` if that is given."""
+    if batch is None:
+        return [None] * (count or 0)
+    if batch.ndim < 3 or len(batch) == 0 or len(batch) != (count or len(batch)):
+        raise ValueError(
+            f"{name} must be a batch of {count or 'some'} frames, got shape {tuple(batch.shape)}"
+        )
+    return batch.unbind()
 
 
 def as_image(name: str, array: Array, device: Device | None = None) -> Tensor:
@@ -39,9 +62,11 @@ def as_image(name: str, array: Array, device: Device | None = None) -> Tensor:
     image = as_tensor(name, array, device)
     if image.ndim == 2:
         image = image[..., None]
-    if image.ndim != 3 or image.shape[2] not in (1, 3, 4):
+    if image.ndim == 3 and image.shape[2] not in _CHANNELS:
+        image = image.permute(1, 2, 0)
+    if image.ndim != 3 or image.shape[2] not in _CHANNELS:
         raise ValueError(
-            f"{name} must have shape (H, W) or (H, W, C) with 1, 3 or 4 channels, "
+            f"{name} must have shape (H, W), (H, W, C) or (C, H, W) with 1, 3 or 4 channels, "
             f"got {tuple(array.shape)}"
         )
     check_size(name, image.shape[1], image.shape[0])
@@ -49,16 +74,17 @@ def as_image(name: str, array: Array, device: Device | None = None) -> Tensor:
     if image.dtype == torch.uint16:
         # Sensors store 10 to 14 bits in 16: keep the highest eight that are in use.
         levels = image.int()
-        return (levels >> max(int(levels.max()).bit_length() - 8, 0)).byte()
-    if image.is_floating_point():
-        least, most = (float(extreme) for extreme in image.aminmax())
-        if not np.isfinite([least, most]).all():
+        spare_bits = (levels.max() >> torch.arange(8, 16, device=image.device) > 0).sum()
+        image = levels >> spare_bits
+    elif image.is_floating_point():
+        least, most = image.aminmax()
+        if not holds(least.isfinite() & most.isfinite()):
             raise ValueError(f"{name} has NaN or infinite pixels")
-        if least < -0.5 or most > 1.5:
+        if not holds((least >= -0.5) & (most <= 1.5)):
             raise ValueError(
                 f"{name} is float, so it must lie in 0 to 1, got {least:g} to {most:g}"
             )
-        return (image.float() * 255).round_().clamp_(0, 255).byte()
-    if image.dtype != torch.uint8:
+        image = (image.float() * 255).round_().clamp_(0, 255)
+    elif image.dtype != torch.uint8:
         raise ValueError(f"{name} must be uint8, uint16 or float, got {image.dtype}")
-    return image.contiguous()
+    return image.byte().contiguous()

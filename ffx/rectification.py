@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ffx import ops
 from ffx.geometry import Camera
 from ffx.geometry.camera import rotate
 from ffx.geometry.numbers import Matrix
-from ffx.inputs import Array, as_image
+from ffx.geometry.optics import Optics
+from ffx.inputs import Array
+from ffx.live_views import LiveView, axes_along
 
 #: A pinhole view cannot reach 90° from its axis, so it stops here.
 _WIDEST_TANGENT = math.tan(math.radians(72))
@@ -40,20 +41,17 @@ class View:
 
     def sample(self, image: Array) -> tuple[Tensor, Tensor]:
         """The camera's image in this view (h, w, channels), and where the camera saw it (h, w)."""
-        image = as_image("image", image)
-        self.camera.check_shape("image", image.shape[:2])
-        return self.sample_any(image)
+        image = self.camera.image("image", image)
+        return self.on(image.device).sample(image)
 
-    def sample_any(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        """`sample` for a uint8 tensor of 1, 3 or 4 channels, which is taken as it is."""
-        lens, matrix = self._on(image.device, np.linalg.inv(self.pixel_from_ray))
-        return ops.rectify(image, lens, self.camera.fisheye, matrix, self.size[1], self.size[0])
+    def on(self, device: torch.device, base: Camera | None = None) -> LiveView:
+        """As tensors, for points in the frame of `base`, which is by default its own camera."""
+        optics = Optics.of(self.camera, base or self.camera, device)
+        return LiveView.of(optics, self.size, torch.tensor(self.pixel_from_ray, device=device))
 
     def project(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Points (..., 3) in the camera's frame to pixels (..., 2) and inverse depth (...)."""
-        scaled = rotate(points.new_tensor(self.pixel_from_ray), points)
-        inverse_depth = torch.where(scaled[..., 2] > 0, 1 / scaled[..., 2], math.nan)
-        return scaled[..., :2] * inverse_depth[..., None], inverse_depth
+        return self.on(points.device).project(points.movedim(-1, 0))
 
     def unproject(self, pixels: Tensor) -> Tensor:
         """Pixels (..., 2) to points (..., 3) in the camera's frame, at a depth of 1 in the view."""
@@ -64,15 +62,7 @@ class View:
         self, inverse_depth: Tensor, confidence: Tensor, step: float
     ) -> tuple[Tensor, Tensor]:
         """Depth and confidence on the camera's own pixels. See `ops.unrectify`."""
-        lens, matrix = self._on(inverse_depth.device, self.pixel_from_ray)
-        width, height = self.camera.size
-        fisheye = self.camera.fisheye
-        return ops.unrectify(inverse_depth, confidence, lens, fisheye, matrix, step, height, width)
-
-    def _on(self, device: torch.device, matrix: Matrix) -> tuple[Tensor, Tensor]:
-        values = np.concatenate([self.camera.packed_lens, matrix.ravel()])
-        packed = torch.from_numpy(values.astype(np.float32)).to(device, non_blocking=True)
-        return packed[:-9], packed[-9:].view(3, 3)
+        return self.on(inverse_depth.device).depth_on_camera(inverse_depth, confidence, step)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,12 +79,15 @@ class Rectification:
     focal_baseline: float
 
     @classmethod
-    def between(cls, main: Camera, wide: Camera, margin: float = 0.0) -> "Rectification":
+    def between(
+        cls, main: Camera, wide: Camera, margin: float = 0.0, border: int = 0
+    ) -> "Rectification":
         """The rectification that turns main least. A vertical rig's views lie on their side.
 
         Args:
             margin: the largest disparity expected, in pixels. The views reach that much further
                 on one side, if the wide camera sees there, to hold the matches of main's border.
+            border: spare pixels all round.
         """
         main_from_wide = main.camera_from_rig @ wide.rig_from_camera
         rotation, baseline = _turn_onto(main_from_wide[:3, 3])
@@ -113,8 +106,8 @@ class Rectification:
         focal = min(main.focal, math.sqrt(most_pixels / max(float(np.prod(high - low)), 1e-12)))
         # Whole-pixel offsets from main's own centre leave a rectified pair exactly as it was.
         own_centre = main.K[:2, 2]
-        first = np.floor(own_centre + focal * low + 1e-3)
-        last = np.ceil(own_centre + focal * high - 1e-3)
+        first = np.floor(own_centre + focal * low + 1e-3) - border
+        last = np.ceil(own_centre + focal * high - 1e-3) + border
         size = (int(last[0] - first[0]) + 1, int(last[1] - first[1]) + 1)
         x, y = own_centre - first
         intrinsics = np.array([[focal, 0, x], [0, focal, y], [0, 0, 1]])
@@ -144,9 +137,7 @@ def _turn_onto(offset: Matrix) -> tuple[Matrix, float]:
             f"lie within {math.degrees(_MOST_FORWARD):.0f}° of main's image plane"
         )
     sign = math.copysign(1, offset[0] if abs(offset[0]) >= abs(offset[1]) else offset[1])
-    x = sign * offset / length
-    y = np.array([-x[1], x[0], 0]) / math.hypot(x[0], x[1])
-    return np.stack([x, y, np.cross(x, y)]), sign * length
+    return axes_along(torch.tensor(sign * offset)).numpy(), sign * length
 
 
 def _extent(camera: Camera, rotation: Matrix) -> tuple[Matrix, Matrix]:

@@ -4,10 +4,11 @@ import torch
 from torch import Tensor
 
 from ffx import ops
+from ffx.calibration.rows import HARMFUL_MISS, rows_line_up, warn_if_unrectified
 from ffx.files import PathLike
 from ffx.geometry import Rig
 from ffx.guided import Guide
-from ffx.inputs import Array, Device, as_image
+from ffx.inputs import Array, Device, as_image, as_tensor, frames_of
 from ffx.models import Match, Pair, StereoModel, load_model
 
 
@@ -22,14 +23,26 @@ def match_stereo(
 ) -> Match:
     """Dense disparity and confidence for a rectified pair, on the left image's pixels.
 
-    For cameras that are not rectified, give `Fuser` a rig of the two.
+    For cameras that are not rectified, give `Fuser` a rig of the two. A pair whose rows do not
+    line up gets an `UnrectifiedWarning`. Images with four axes are a batch, and so is the result.
 
     Args:
         disparity_range: the least and greatest disparity; found from the images if left out.
         device: where to work and leave the result; by default where `left` is.
     """
-    left = as_image("left", left, None if device is None else ops.resolve_device(device))
-    right = as_image("right", right, left.device)
+    left = as_tensor("left", left, None if device is None else ops.resolve_device(device))
+    right, matcher = as_tensor("right", right, left.device), load_model(model, weights)
+    if left.ndim != 4:
+        return _match(left, right, matcher, disparity_range)
+    pairs = zip(frames_of("left", left), frames_of("right", right, len(left)), strict=True)
+    matches = [_match(*pair, matcher, disparity_range) for pair in pairs]
+    return Match(*map(torch.stack, zip(*matches, strict=True)))
+
+
+def _match(
+    left: Tensor, right: Tensor, model: StereoModel, disparity_range: tuple[float, float] | None
+) -> Match:
+    left, right = as_image("left", left), as_image("right", right)
     height, width = left.shape[:2]
     if right.shape[:2] != (height, width):
         raise ValueError(
@@ -40,7 +53,13 @@ def match_stereo(
         raise ValueError(
             f"disparity_range must be (least, greatest) within ±{width}, got {disparity_range}"
         )
-    return load_model(model, weights)(Pair(Guide(left), Guide(right), disparity_range))
+    pair = Pair(Guide(left), Guide(right), disparity_range)
+    match = model(pair)
+    if not rows_line_up(pair.left, pair.right, match.disparity, HARMFUL_MISS):
+        warn_if_unrectified(
+            pair.left, pair.right, "the pair is not rectified, so give its calibration"
+        )
+    return match
 
 
 def disparity_of(depth: Tensor, rig: Rig) -> Tensor:

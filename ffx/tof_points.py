@@ -1,54 +1,78 @@
 """A decoded ToF frame as 3D points, for the other cameras to look at."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 
-from ffx.geometry import Camera
-from ffx.geometry.camera import fixed_rays
+from ffx.geometry import Camera, Rig
+from ffx.geometry.camera import fixed_rays, rotate
+from ffx.replay import decide
 from ffx.tof import TofFrame
 
 
 @dataclass(frozen=True, eq=False)
 class TofPoints:
-    """Pixels of a `TofFrame`, as a list.
+    """A grid of a `TofFrame`'s pixels, as a list whose length does not depend on the data.
 
     Attributes:
         index: (N,), each one's place in the frame, in reading order.
-        rays: (N, 3), of unit length, in `camera`'s frame.
+        rays, origin: (3, N) of unit length, and (3, 1), in the frame of the rig's main camera.
+        distance, sigma, confidence: (N,). Those of unusable points are NaN, NaN and 0.
         pitch: the angle between neighbouring points, in radians.
     """
 
     camera: Camera
     pitch: float
-    index: Tensor
+    origin: Tensor
     rays: Tensor
+    index: Tensor
     distance: Tensor
     sigma: Tensor
     confidence: Tensor
 
     @classmethod
-    def of(cls, frame: TofFrame, camera: Camera, least_confidence: float, most: int) -> "TofPoints":
-        """The confident pixels, from a grid that is thinned until it has at most `most`."""
-        height, width = frame.distance.shape
-        stride = math.ceil(math.sqrt(height * width / most))
-        grid = torch.arange(height * width, device=frame.distance.device).view(height, width)
-        thinned = (slice(None, None, stride),) * 2
-        index = grid[thinned][frame.confidence[thinned] > least_confidence]
-        rays = fixed_rays(camera, index.device).flatten(0, 1).index_select(0, index)
-        values = (plane.take(index) for plane in (frame.distance, frame.sigma, frame.confidence))
-        return cls(camera, stride / camera.focal, index, rays, *values)
+    def of(cls, frame: TofFrame, rig: Rig, least_confidence: float, most: int) -> "TofPoints":
+        """The grid is thinned until it has at most `most` points."""
+        camera, device = rig.camera("tof"), frame.distance.device
+        stride = math.ceil(math.sqrt(math.prod(camera.size) / most))
+        grid = decide(lambda: _grid(camera, rig.camera("main"), stride, device))
+        distance, sigma, confidence = (
+            plane[::stride, ::stride].flatten()
+            for plane in (frame.distance, frame.sigma, frame.confidence)
+        )
+        usable = confidence > least_confidence
+        values = distance.where(usable, math.nan), sigma.where(usable, math.nan)
+        return cls(camera, stride / camera.focal, *grid, *values, confidence.where(usable, 0))
 
-    def thinned(self, most: int) -> "TofPoints":
-        kept = slice(None, None, math.ceil(len(self) / most))
-        lists = (self.index, self.rays, self.distance, self.sigma, self.confidence)
-        return TofPoints(self.camera, self.pitch, *(values[kept] for values in lists))
+    def count(self) -> Tensor:
+        """How many are usable."""
+        return (self.confidence > 0).sum()
 
-    def __len__(self) -> int:
-        return len(self.index)
+    def spread(self, most: int) -> "TofPoints":
+        """So many of the usable points, evenly spaced. Some repeat if there are fewer."""
+        ranks = (self.confidence > 0).cumsum(0)
+        most = min(most, len(ranks))
+        wanted = torch.arange(most, device=ranks.device) * ranks[-1] // most + 1
+        kept = torch.searchsorted(ranks, wanted).clamp_max(len(ranks) - 1)
+        names = "rays", "index", "distance", "sigma", "confidence"
+        return replace(self, **{name: getattr(self, name)[..., kept] for name in names})
 
-    def seen_from(self, camera: Camera, extra: Tensor | float = 0.0) -> Tensor:
-        """The points (..., N, 3) in a camera's frame, `extra` (..., N) metres further along."""
-        return camera.points_from(self.camera, self.rays * (self.distance + extra)[..., None])
+    def positions(self, extra: Tensor | None = None) -> Tensor:
+        """(3, N); or (3, M, N), with each of M `extra` distances (M, 1) added."""
+        if extra is None:
+            return self.origin + self.rays * self.distance
+        return self.origin[:, None] + self.rays[:, None] * (self.distance + extra)
+
+
+@lru_cache(maxsize=8)
+def _grid(
+    camera: Camera, base: Camera, stride: int, device: torch.device
+) -> tuple[Tensor, Tensor, Tensor]:
+    width, height = camera.size
+    index = torch.arange(height * width, device=device).view(height, width)[::stride, ::stride]
+    rays = fixed_rays(camera, device)[::stride, ::stride].flatten(0, 1)
+    pose = rays.new_tensor(base.camera_from_rig @ camera.rig_from_camera)
+    return pose[:3, 3:], rotate(pose[:3, :3], rays).T.contiguous(), index.flatten()

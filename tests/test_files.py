@@ -1,5 +1,7 @@
 import json
 import math
+import struct
+import zlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from ffx import Rig, Snapshot, TofDepth, io
+from ffx import Rig, Snapshot, TofDepth, decode_tof, io
 from ffx.files import replacing
 
 VERSION_1_RIG = Path(__file__).parent / "data/rig_v1.json"
@@ -151,3 +153,71 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         file.write(b"new")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_depth16_has_millimetres_under_a_confidence_code(room, folder):
+    words = (np.arange(8)[:, None] << 13 | np.array([1500, 0])).astype("<u2")
+    depth = TofDepth.from_depth16(words.view(np.int16))
+    assert depth.depth.tolist() == [[1500, 0]] * 8
+    assert depth.confidence[:, 0].tolist() == pytest.approx([1, *np.arange(7) / 7])
+    (folder / "tof.npy").unlink()
+    np.full((40, 53), words[3, 0]).tofile(folder / "tof_depth16.BIN")
+    assert (Snapshot.load(folder).tof.depth == 1500).all()
+    words.tofile(folder / "tof_depth16.BIN")
+    with pytest.raises(ValueError, match="has 32 bytes, but DEPTH16 of 53×40 has 4,240"):
+        Snapshot.load(folder)
+
+
+def test_phasors_are_saved_and_decode_as_their_samples_do(room, tmp_path):
+    raw, rig = room.snapshot.tof.float(), room.snapshot.rig
+    phasors = torch.complex(raw[:, 0] - raw[:, 2], raw[:, 1] - raw[:, 3]) / 2
+    Snapshot(replace(rig, main=None, wide=None), tof=phasors).save(tmp_path)
+    actual, expected = (decode_tof(tof, rig).distance for tof in (Snapshot.load(tmp_path).tof, raw))
+    assert (actual - expected).abs().nanquantile(0.99) < 1e-3
+
+
+@pytest.mark.parametrize("kind", ["grey.TIF", "rgba.Png", "deep.png", "deep.tiff"])
+def test_every_kind_of_image_file_loads(room, folder, kind):
+    main = room.snapshot.main
+    pixels = {
+        "grey": main[..., 1],
+        "rgba": main[..., [0, 1, 2, 2]],
+        "deep": (main.int() * 257).to(torch.uint16),
+    }
+    (folder / "main.png").unlink()
+    io.write_image(folder / f"MAIN{Path(kind).suffix}", pixels[Path(kind).stem])
+    loaded = Snapshot.load(folder.rename(folder.with_name("写真 é"))).main
+    assert loaded.equal(main[..., 1:2] if kind.startswith("grey") else main)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [12_000, 30_000])
+def test_an_image_past_the_limit_is_refused_before_it_is_unpacked(tmp_path, monkeypatch, side):
+    io.write_image(tmp_path / "a.png", torch.zeros(4, 4).byte())
+    data = bytearray((tmp_path / "a.png").read_bytes())
+    data[16:24] = struct.pack(">II", side, side)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    (tmp_path / "a.png").write_bytes(data)
+    monkeypatch.delattr(cv2, "imdecode")
+    with pytest.raises(ValueError, match=r"the limit is .*134 megapixels"):
+        io.read_image(tmp_path / "a.png")
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif", "a.bmp", "a.webp", "a.npy", "a.pfm"])
+def test_damaged_maps_and_images_are_refused_or_read_and_never_crash(tmp_path, name):
+    path, random = tmp_path / name, np.random.default_rng(0)
+    is_map = path.suffix in (".npy", ".pfm")
+    write, read = (
+        (io.write_disparity, io.read_disparity) if is_map else (io.write_image, io.read_image)
+    )
+    write(path, random.integers(0, 255, (7, 9), np.uint8))
+    whole = np.frombuffer(path.read_bytes(), np.uint8)
+    for trial in range(60):
+        data = whole[: random.integers(len(whole)) if trial % 2 else None].copy()
+        if len(data):
+            data[random.integers(min(len(data), 200))] = random.integers(256)
+        path.write_bytes(data.tobytes())
+        try:
+            assert read(path).ndim in (2, 3)
+        except ValueError as error:
+            assert name in str(error)

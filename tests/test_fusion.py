@@ -1,10 +1,12 @@
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
-from ffx import Fuser, TofDepth, ops, sim
+from ffx import Camera, Fuser, Rig, TofDepth, ops, sim
+from ffx.geometry.camera import pinhole, rigid_transform
 
 
 def fuse(truth, device="cpu", **options):
@@ -140,3 +142,27 @@ def test_bad_input_is_named(room):
         Fuser(replace(snapshot.rig, wide=None))(snapshot.main, snapshot.wide)
     with pytest.raises(ValueError, match="only the main camera may float"):
         Fuser(replace(snapshot.rig, wide=snapshot.rig.main))
+
+
+@pytest.mark.filterwarnings("ignore::ffx.UnrectifiedWarning")
+@pytest.mark.parametrize("seed", range(16))
+def test_tiny_and_degenerate_rigs_give_depth_or_a_clear_error(seed):
+    random = np.random.default_rng(seed)
+
+    def camera(floating=False):
+        size = random.choice([1, 2, 17, 64, 131], 2)
+        focal, model = 10 ** random.uniform(0, 4), str(random.choice(["opencv", "fisheye"]))
+        pose = rigid_transform(random.normal(0, 0.2, 3), random.normal(0, [0.1, 0.02, 0.02]))
+        lens = pinhole(focal, focal, *size * random.uniform(-0.5, 1.5, 2)), random.normal(0, 0.3, 4)
+        return Camera(size, *lens, model, pose, floating)
+
+    rig = Rig(camera(seed % 2 == 0), camera(), camera())
+    main, wide, tof = (random.random(c.size[::-1]) for c in (rig.main, rig.wide, rig.tof))
+    fuser = Fuser(rig, model="lite" if seed % 4 < 2 else "sgm")
+    try:
+        for _ in range(2):
+            result = fuser(main, wide, 3 * tof)
+            assert result.depth.shape == main.shape
+            assert ((result.confidence >= 0) & (result.confidence <= 1)).all()
+    except ValueError as error:
+        assert re.search("cannot be rectified|baseline|no usable ToF", str(error))

@@ -101,7 +101,7 @@ def test_every_kind_of_image_gives_the_same_answer():
     ("left", "options", "message"),
     [
         (np.zeros((8, 9), np.uint8), {}, "left is 9×8 and right is 8×8"),
-        (np.zeros((3, 8, 8), np.uint8), {}, r"left must have shape \(H, W\)"),
+        (np.zeros((5, 8, 8), np.uint8), {}, r"left must have shape \(H, W\)"),
         (np.zeros((0, 8), np.uint8), {}, "left is empty"),
         (np.full((8, 8), np.nan), {}, "left has NaN"),
         (np.full((8, 8), 200.0), {}, "must lie in 0 to 1"),
@@ -114,3 +114,13 @@ def test_every_kind_of_image_gives_the_same_answer():
 def test_bad_input_is_named(left, options, message):
     with pytest.raises(ValueError, match=message):
         match_stereo(left, np.zeros((8, 8), np.uint8), **options)
+
+
+def test_batches_and_planes_are_taken():
+    left, right = ((255 * image).byte() for image in square_on_wall(3, 9)[:2])
+    lefts, rights = (
+        torch.stack([i, i.flip(0)])[:, None].expand(-1, 3, -1, -1) for i in (left, right)
+    )
+    batch = match_stereo(lefts, rights.permute(0, 2, 3, 1).numpy(), model="sgm")
+    assert batch.disparity[1].equal(match_stereo(lefts[1], rights[1], model="sgm").disparity)
+    assert batch.confidence.shape == (2, 96, 192)

@@ -131,7 +131,7 @@ def test_the_amplitude_scale_is_where_confidence_halves():
         (np.zeros((64, 40)), "tof depth is 40×64, but the rig says 64×40"),
         (np.full((2, 4, 40, 64), np.nan), "NaN or infinite samples in 100%"),
         (np.full((40, 64), 1500.0), "floats must be metres"),
-        (np.zeros((2, 4, 40, 64), complex), "real numbers"),
+        (np.zeros((2, 4, 40, 64), complex), "phasors of shape"),
     ],
 )
 def test_bad_input_is_named(tof, message):

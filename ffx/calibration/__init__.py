@@ -1,5 +1,7 @@
-"""Online calibration of the floating main camera, from one snapshot."""
+"""Online calibration of the main camera, from one snapshot."""
 
-from ffx.calibration.online import CalibrationReport, calibrate
+from ffx.calibration.online import calibrate
+from ffx.calibration.report import CalibrationReport
+from ffx.calibration.rows import UnrectifiedWarning
 
-__all__ = ["CalibrationReport", "calibrate"]
+__all__ = ["CalibrationReport", "UnrectifiedWarning", "calibrate"]

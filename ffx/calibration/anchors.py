@@ -7,27 +7,25 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ffx import ops
-from ffx.geometry import Camera
-from ffx.geometry.lens import pixel_grid
+from ffx.calibration.setup import Setup
+from ffx.geometry.optics import transformed
 from ffx.guided import Guide
-from ffx.rectification import Rectification
+from ffx.live_views import LiveView
+from ffx.patches import patch_grid, scores_at
 from ffx.tof import TofFrame
 from ffx.tof_points import TofPoints
 
 #: The largest lens shift that is searched for, as a share of the image's longer side.
 SEARCH_REACH = 0.04
-_MOST_ANCHORS = 3000
-_FEWEST_ANCHORS = 60
 _FURTHEST_WRAP = 8.0
 _MOST_WRAPS = 6
-_VOTERS = 400
+_VOTERS = 320
 
 
 @dataclass(frozen=True, eq=False)
 class Anchors:
     """Attributes:
-    points: (N, 3), in the wide camera's frame.
+    points: (3, N), in the factory main camera's frame. Some may be NaN.
     sigma: (N,), the standard deviation of each one's disparity, in pixels.
     per_metre: (N,), how much larger that disparity is if the ToF reads a metre too far.
     shift: (2,), from where main's calibration puts the points to where they are, in pixels.
@@ -43,83 +41,72 @@ class Anchors:
 
 @dataclass(frozen=True, eq=False)
 class CoarseSearch:
-    views: Rectification
+    setup: Setup
+    view: LiveView
     main: Guide
     wide: Guide
-    factor: int
+
+    @property
+    def factor(self) -> int:
+        return self.setup.levels[0]
 
     @property
     def radius(self) -> int:
-        return math.ceil(SEARCH_REACH * max(self.views.main.camera.size) / self.factor)
+        return math.ceil(SEARCH_REACH * self.setup.side / self.factor)
 
-    def anchors(self, frame: TofFrame | None, camera: Camera | None) -> Anchors:
-        if frame is not None and camera is not None:
-            points = TofPoints.of(frame, camera, 0.5, _MOST_ANCHORS)
-            if len(points) >= _FEWEST_ANCHORS:
-                return self._from_tof(points, frame)
-        return self._from_stereo()
+    def from_tof(self, points: TofPoints, frame: TofFrame) -> Anchors:
+        side, period = 2 * self.radius + 1, min(frame.unambiguous_range, _FURTHEST_WRAP)
+        wraps = min(math.ceil(_FURTHEST_WRAP / period), _MOST_WRAPS)
+        wrap = torch.arange(wraps, device=points.rays.device)[:, None]
 
-    def _scores(self, wide_xy: Tensor, main_xy: Tensor, rows: int, columns: int) -> Tensor:
-        source, target = (
-            (xy.reshape(-1, 2) + 0.5) / self.factor - 0.5 for xy in (wide_xy, main_xy)
-        )
-        greys = self.wide.grey(self.factor), self.main.grey(self.factor)
-        # Patches sit on whole pixels, so the target moves by what rounding moves the source.
-        return ops.score_shifts(
-            *greys, source.round(), target + source.round() - source, rows, columns
-        )
-
-    def _from_tof(self, points: TofPoints, frame: TofFrame) -> Anchors:
-        views, side = self.views, 2 * self.radius + 1
-        wraps = min(math.ceil(_FURTHEST_WRAP / frame.unambiguous_range), _MOST_WRAPS)
-        wrap = torch.arange(max(wraps, 1), device=points.rays.device)[:, None]
-        extra = wrap * min(frame.unambiguous_range, _FURTHEST_WRAP)
-        in_wide = points.seen_from(views.wide.camera, extra)
-        wide_xy, nearness = views.wide.project(in_wide)
-        main_xy = views.main.project(points.seen_from(views.main.camera, extra))[0]
+        def scores(positions: Tensor, shift: Tensor | float, rows: int, columns: int) -> Tensor:
+            wide_xy, main_xy = (view.project(positions)[0] for view in (self.setup.wide, self.view))
+            found = scores_at(
+                self.wide, self.main, self.factor, wide_xy, main_xy + shift, rows, columns
+            )
+            return found.flatten(2)
 
         # Every point votes for every shift, at whichever wrap suits it. Nearer wraps are likelier.
         favour = 0.9**wrap
-        voters = slice(None, None, math.ceil(len(points) / _VOTERS))
-        scores = self._scores(wide_xy[:, voters], main_xy[:, voters], side, side)
-        votes = (scores.view(len(wrap), -1, side * side) * favour[..., None]).amax(0)
-        best = votes.clamp_min(0).square().square().sum(0).argmax()
-        shift = (torch.stack([best % side, best // side]) - self.radius) * float(self.factor)
+        votes = scores(points.spread(_VOTERS).positions(wrap * period), 0, side, side)
+        best = _tally((votes * favour[..., None]).amax(0))
+        shift = (torch.cat([best % side, best // side]) - self.radius) * float(self.factor)
 
-        near_shift = self._scores(wide_xy, main_xy + shift, 1, 3).amax((1, 2)).view(len(wrap), -1)
-        chosen = (near_shift.clamp_min(0.3) * favour).argmax(0), torch.arange(len(points))
-        distance = (points.distance + extra)[chosen]
-        per_metre = views.focal_baseline * nearness[chosen] / distance
+        near_shift = scores(points.positions(wrap * period), shift, 1, 3).amax(2)
+        extra = period * (near_shift.clamp_min(0.3) * favour).max(0).indices
+        positions = points.positions(extra[None])[:, 0]
+        nearness = self.setup.wide.project(positions)[1]
+        per_metre = self.setup.focal_baseline * nearness / (points.distance + extra)
         # A patch that spans several depths has no one disparity.
         planes = frame.distance.nan_to_num(0)[None]
         far, near = functional.max_pool2d(torch.cat([planes, -planes]), 3, 1, 1)
         span = (far + near).take(points.index)
         sigma = per_metre * (2 * points.sigma + 0.15 * span) + 0.1
-        return Anchors(in_wide[chosen], sigma, per_metre, shift, metric=True)
+        return Anchors(positions, sigma, per_metre, shift, metric=True)
 
-    def _from_stereo(self) -> Anchors:
-        views, device = self.views, self.main.image.device
-        width, height = views.wide.size
-        pitch = math.sqrt(width * height / (2 * _VOTERS))
-        grid = pixel_grid(math.ceil(height / pitch), math.ceil(width / pitch), device)
-        wide_xy = (grid.flatten(0, 1) + 0.5) * pitch
-
-        reach = math.ceil(0.15 * width / self.factor)
-        middle = wide_xy + wide_xy.new_tensor([reach * self.factor, 0])
-        scores = self._scores(wide_xy, middle, 2 * self.radius + 1, 2 * (reach + self.radius) + 1)
-        by_row, columns = scores.max(2)
-        row = by_row.clamp_min(0).square().square().sum(0).argmax()
-        disparity = (columns[:, row] - self.radius) * float(self.factor)
+    def from_stereo(self) -> Anchors:
+        wide_xy = patch_grid(self.wide, 800)
+        reach = math.ceil(0.15 * self.wide.width / self.factor)
+        middle = torch.stack([wide_xy[:, 0] + reach * self.factor, wide_xy[:, 1]], 1)
+        window = 2 * self.radius + 1, 2 * (reach + self.radius) + 1
+        by_row, columns = scores_at(
+            self.wide, self.main, self.factor, wide_xy, middle, *window
+        ).max(2)
+        row = _tally(by_row)
+        disparity = (columns[:, row][:, 0] - self.radius) * float(self.factor)
 
         # Disparity may be negative if the lens has shifted. The shift takes that up.
-        shift_x = (
-            disparity[by_row[:, row].topk(len(disparity) // 4 + 1).indices]
-            .quantile(0.02)
-            .clamp_max(0)
-        )
-        depth = views.focal_baseline / (disparity - shift_x).clamp_min(0.1)
-        points = views.wide.unproject(wide_xy) * depth[:, None]
-        shift = torch.stack([shift_x, (row - self.radius) * float(self.factor)])
+        surest = disparity[by_row[:, row][:, 0].topk(len(disparity) // 4 + 1).indices]
+        shift_x = surest.sort().values[len(surest) // 50].clamp_max(0)
+        depth = self.setup.focal_baseline / (disparity - shift_x).clamp_min(0.1)
+        scaled = torch.cat([wide_xy.T * depth, depth[None]])
+        points = transformed(self.setup.base_from_wide_pixel, scaled)
+        shift = torch.cat([shift_x[None], (row - self.radius) * float(self.factor)])
         return Anchors(
             points, torch.full_like(depth, 1e4), torch.zeros_like(depth), shift, metric=False
         )
+
+
+def _tally(scores: Tensor) -> Tensor:
+    """(1,): the option with the most support among scores (voters, options)."""
+    return scores.clamp_min(0).square().square().T.contiguous().sum(1).argmax(0, keepdim=True)

@@ -1,7 +1,6 @@
-"""What may change in a floating camera, in units of how much it usually does."""
+"""What may change in a camera, in units of how much it usually does."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,10 +9,12 @@ from torch import Tensor
 from ffx.geometry import Camera, lens
 from ffx.geometry.camera import rigid_transform, rotate
 from ffx.geometry.numbers import Matrix
+from ffx.geometry.optics import Optics, inverted
 from ffx.rectification import View
 
 _FOCAL, _ASPECT, _CENTRE = 0, 1, slice(2, 4)
-_DISTORTION, _ROTATION, _TRANSLATION = slice(4, 8), slice(8, 11), slice(11, 14)
+_DISTORTION, _ROTATION, TRANSLATION = slice(4, 8), slice(8, 11), slice(11, 14)
+_OF_THE_LENS = 8
 TOF_OFFSET = 14
 COUNT = 15
 
@@ -24,61 +25,89 @@ USUAL_MULTIPATH = 0.003
 _STEP = 1e-3
 
 
-@dataclass(frozen=True, eq=False)
-class FloatingLens:
-    """A camera as 15 numbers with a standard normal prior. All zeros is `factory`."""
+class LooseCamera:
+    """A camera as 15 numbers with a standard normal prior. All zeros is `factory`.
 
-    factory: Camera
+    Args:
+        floating: whether its lens shifts. If not, it is its mount that has turned.
+    """
 
-    @cached_property
-    def sigmas(self) -> Matrix:
-        camera = self.factory
-        # Distortion terms are sized by what they do at the image's corner.
-        corner = min(float(np.hypot(*camera.size)) / 2 / camera.focal, 1.5)
-        powers = np.array([2, 4, 6, 8] if camera.fisheye else [2, 4, 1, 1])
-        distortion = np.array([0.003, 0.0005, 0.0003, 0.0003]) / corner**powers
-        centre = 0.02 * camera.size[0]
-        pose = [0.003] * 3 + [0.001] * 3
-        return np.array([0.01, 0.0003, centre, centre, *distortion, *pose, TOF_OFFSET_SIGMA])
+    def __init__(self, factory: Camera, floating: bool, device: torch.device) -> None:
+        self.factory, self.sigmas = factory, _sigmas(factory, floating)
+        self._device = device
+        self._linear: dict[int, tuple[tuple[int, int], Tensor]] = {}
+        # Linear in the parameters: the translation, and the rotation vector's cross product.
+        twists = np.zeros((COUNT, 4, 4))
+        twists[_ROTATION, :3, :3] = np.cross(np.eye(3), np.eye(3)[:, None])
+        twists[TRANSLATION, :3, 3] = np.eye(3)
+        self._twists = torch.tensor(twists.reshape(COUNT, 16) * self.sigmas[:, None], device=device)
 
     def camera(self, parameters: Matrix) -> Camera:
-        intrinsics, distortion, move = self._parts(parameters)
-        pose = move @ self.factory.camera_from_rig
-        return replace(self.factory, K=intrinsics, distortion=distortion, camera_from_rig=pose)
-
-    def jacobian(self, view: View, points: Tensor) -> Tensor:
-        """How points (N, 3) in the camera's frame move in a view of it, by each parameter.
-
-        Returns (N, 2, 15), in the view's pixels; the ToF offset's column is zero.
-        """
-        parts = [self._parts(step) for step in np.eye(COUNT)[:TOF_OFFSET] * _STEP]
-        fisheye = self.factory.fisheye
-        lenses = [lens.pack(intrinsics, distortion, fisheye) for intrinsics, distortion, _ in parts]
-        moves = [move[:3] for *_, move in parts]
-        # Three more projections give the points themselves, and a step along each view axis.
-        pixel_from_ray = view.pixel_from_ray
-        for dx, dy in ((0, 0), (_STEP, 0), (0, _STEP)):
-            nudge = np.linalg.solve(
-                pixel_from_ray, np.array([[1, 0, dx], [0, 1, dy], [0, 0, 1]]) @ pixel_from_ray
-            )
-            lenses.append(self.factory.packed_lens)
-            moves.append(np.pad(nudge, ((0, 0), (0, 1))))
-
-        points = points.double()
-        packed, move = (points.new_tensor(np.stack(values))[:, None] for values in (lenses, moves))
-        pixels = lens.project(packed, fisheye, rotate(move[..., :3], points) + move[..., 3])
-        change = (pixels - pixels[-3]).float()
-        (a, c), (b, d), (u, v) = change[-2].T, change[-1].T, change[:-2].unbind(-1)
-        in_view = torch.stack([d * u - b * v, a * v - c * u], 1) / (a * d - b * c)
-        return in_view.permute(2, 1, 0).contiguous()
-
-    def _parts(self, parameters: Matrix) -> tuple[Matrix, Matrix, Matrix]:
+        if not parameters.any():
+            return self.factory
         change = parameters * self.sigmas
         intrinsics = self.factory.K.copy()
         intrinsics[:2, :2] *= 1 + change[_FOCAL]
-        intrinsics[1, 1] *= 1 + change[_ASPECT]
+        intrinsics[1, 1] += change[_ASPECT] * self.factory.K[1, 1]
         intrinsics[:2, 2] += change[_CENTRE]
         given = self.factory.distortion
         distortion = given.copy() if len(given) else np.zeros(4)
         distortion[:4] += change[_DISTORTION]
-        return intrinsics, distortion, rigid_transform(change[_ROTATION], change[_TRANSLATION])
+        pose = (
+            rigid_transform(change[_ROTATION], change[TRANSLATION]) @ self.factory.camera_from_rig
+        )
+        return replace(self.factory, K=intrinsics, distortion=distortion, camera_from_rig=pose)
+
+    def optics(self, parameters: Tensor, factor: int = 1) -> Optics:
+        """`camera`, on the device, for its image shrunk by `factor`."""
+        size, lenses = self._lenses(factor)
+        packed = torch.addmv(lenses[:, 0], lenses[:, 1:], parameters[:_OF_THE_LENS])
+        packed[lens.INVERSE] = inverted(packed[lens.FORWARD].view(3, 3)).flatten()
+        twist = (parameters @ self._twists).view(4, 4)
+        cross = twist[:3, :3]
+        angle = (cross.square().sum() / 2).sqrt().clamp_min(1e-12)
+        pose = torch.eye(4, dtype=twist.dtype, device=twist.device) + twist
+        pose[:3, :3] += cross * (angle.sin() / angle - 1)
+        pose[:3, :3] += cross @ cross * (2 * ((angle / 2).sin() / angle).square())
+        return Optics(size, self.factory.fisheye, packed, pose)
+
+    def movements(self, view: View, pixels: Tensor) -> Tensor:
+        """How a view's pixels (N, 2) move by each parameter, for points at a depth of 1.
+
+        Returns (2, 14, N), in the view's pixels.
+        """
+        steps = torch.eye(COUNT, dtype=torch.float64, device=self._device)[:TOF_OFFSET] * _STEP
+        moved = [self.optics(step) for step in steps]
+        lenses, poses = (torch.stack([m[part] for m in moved])[:, None] for part in (2, 3))  # type: ignore[misc]
+        fisheye, own = self.factory.fisheye, self._lenses(1)[1][:, 0]
+        # The pixels themselves, and a step along each of the view's axes.
+        nudges = lenses.new_tensor([[0, 0], [_STEP, 0], [0, _STEP]])[:, None]
+        points = view.unproject(pixels.double() + nudges)
+        start, *along = lens.project(own, fisheye, points)
+        in_moved = rotate(poses[..., :3, :3], points[0]) + poses[..., :3, 3]
+        u, v = (lens.project(lenses, fisheye, in_moved) - start).unbind(-1)
+        (a, c), (b, d) = ((step - start).T for step in along)
+        return (torch.stack([d * u - b * v, a * v - c * u]) / (a * d - b * c)).float()
+
+    def _lenses(self, factor: int) -> tuple[tuple[int, int], Tensor]:
+        """The size; and as columns, the packed lens and its slope by each of its parameters."""
+        if factor not in self._linear:
+            steps = np.eye(COUNT + 1, COUNT, -1)[: _OF_THE_LENS + 1]
+            cameras = [self.camera(step).scaled(1 / factor) for step in steps]
+            columns = np.stack([camera.packed_lens for camera in cameras], 1)
+            columns[:, 1:] -= columns[:, :1]
+            columns[lens.LIMIT, 1:] = 0
+            self._linear[factor] = cameras[0].size, torch.tensor(columns, device=self._device)
+        return self._linear[factor]
+
+
+def _sigmas(camera: Camera, floating: bool) -> Matrix:
+    # Distortion terms are sized by what they do at the image's corner.
+    corner = min(float(np.hypot(*camera.size)) / 2 / camera.focal, 1.5)
+    powers = np.array([2, 4, 6, 8] if camera.fisheye else [2, 4, 1, 1])
+    distortion = np.array([0.003, 0.0005, 0.0003, 0.0003]) / corner**powers
+    focal, centre, turn, shift = (
+        (0.01, 0.02, 0.003, 0.001) if floating else (0.004, 0.002, 0.01, 3e-4)
+    )
+    lens_terms = [focal, 0.0003, *[centre * camera.size[0]] * 2, *distortion]
+    return np.array([*lens_terms, *[turn] * 3, *[shift] * 3, TOF_OFFSET_SIGMA])

@@ -1,9 +1,13 @@
 """Minimises Σ ρ(rᵀ Λ r) + |p − usual|² over p, where r = flow − J (p − start); ρ is Cauchy-like."""
 
+import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
+
+from ffx import ops
 
 #: Neighbouring patches overlap, so about this many share each error.
 _OVERLAP = 4.0
@@ -12,14 +16,16 @@ _INDEPENDENT_PIXELS = 30.0
 #: Interpolation and perspective leave this error in any track, in pixels.
 _LEAST_SIGMA = 0.1
 _ITERATIONS = 5
+#: Sums are taken in pieces of this length, so that the number of threads cannot change them.
+_PIECE = 128
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
     """Attributes:
     parameters, covariance: (P,) and (P, P), float64.
-    residual: (N, 2), in pixels.
-    surprise: (N,), each residual's squared length in standard deviations.
+    residual: (2, N), in pixels.
+    surprise: (N,), each residual's squared length in standard deviations; NaN if not found.
     """
 
     parameters: Tensor
@@ -28,12 +34,13 @@ class Fit:
     surprise: Tensor
 
 
-def whitening(tracks: Tensor, sigma_x: Tensor) -> Tensor:
-    """W (N, 2, 2) with WᵀW = Λ, for tracks whose predicted x is itself uncertain by `sigma_x`.
+def whitening(quality: Tensor, sigma_x: Tensor) -> Tensor:
+    """Entries xx, xy and yy (3, N) of an upper triangular W with WᵀW = Λ.
 
-    A patch fixes its position only across its edges, and only as well as it correlates.
+    A patch fixes its position only across its edges, and only as well as it correlates. Its
+    predicted x is itself uncertain by `sigma_x`.
     """
-    correlation, xx, xy, yy = tracks[:, 2:].T
+    correlation, xx, xy, yy = quality
     noise = (1 - correlation).clamp_min(0.003)
     mean, radius = (xx + yy) / 2, torch.hypot((xx - yy) / 2, xy).clamp_min(1e-9)
     # Noise alone puts some structure in every direction, which says nothing of position.
@@ -45,33 +52,39 @@ def whitening(tracks: Tensor, sigma_x: Tensor) -> Tensor:
     )
     middle, lean = (across + along) / 2, (across - along) / (2 * radius)
     var_y, cov = middle - lean * (xx - yy) / 2, lean * xy
-    var_x_given_y = across * along / var_y + sigma_x.square()
-    x_weight, y_weight = var_x_given_y.rsqrt(), var_y.rsqrt()
-    entries = [x_weight, -x_weight * cov / var_y, torch.zeros_like(cov), y_weight]
-    return torch.stack(entries, 1).view(-1, 2, 2)
+    x_weight = (across * along / var_y + sigma_x.square()).rsqrt()
+    return torch.stack([x_weight, -x_weight * cov / var_y, var_y.rsqrt()])
 
 
-def fit(jacobian: Tensor, flow: Tensor, whiten: Tensor, start: Tensor, usual: Tensor) -> Fit:
-    """Iteratively reweighted least squares, for `jacobian` (N, 2, P) and `flow` (N, 2)."""
-    system = torch.cat([jacobian, flow[..., None]], 2)
-    rows = (
-        (whiten[..., :1] * system[:, :1] + whiten[..., 1:] * system[:, 1:]).double().flatten(0, 1)
-    )
+def fit(
+    jacobian: Tensor, flow: Tensor, whiten: Tensor, found: Tensor, start: Tensor, usual: Tensor
+) -> Fit:
+    """Iteratively reweighted least squares, for `jacobian` (2, P, N) and `flow` (2, N)."""
+    x, y = torch.cat([jacobian, flow[:, None]], 1)
+    rows = torch.stack([whiten[0] * x + whiten[1] * y, whiten[2] * y], 1)
+    found = found & rows.sum((0, 1)).isfinite()
+    spare = -len(found) % _PIECE
+    rows = functional.pad(rows.where(found, 0), (0, spare)).view(len(x), 2, -1, _PIECE)
+    rows = rows.permute(2, 0, 1, 3).to(torch.float64, memory_format=torch.contiguous_format)
+    pieces = rows.flatten(2)
+    absent = functional.pad(torch.where(found, 0, math.nan), (0, spare), value=math.nan)
     prior = torch.eye(len(start), dtype=torch.float64, device=start.device)
-    step = torch.zeros_like(start)
+    step, pull = torch.zeros_like(start), usual - start
 
     def surprise_at(step: Tensor) -> Tensor:
-        return (rows[:, -1] - rows[:, :-1] @ step).square().view(-1, 2).sum(1)
+        misses = functional.pad(step, (0, 1), value=-1).expand(len(pieces), 1, -1).bmm(pieces)
+        return misses.float().square().view(-1, 2, _PIECE).sum(1).flatten() + absent
 
     for _ in range(_ITERATIONS):
         surprise = surprise_at(step)
         # The scale follows the median, so it narrows as the fit improves.
-        scale = surprise.median().clamp_min(0.5)
-        weight = (1 + surprise / (3 * scale)).square().reciprocal() / (
-            _OVERLAP * scale.clamp_min(1)
-        )
-        normal = (rows.T * weight.repeat_interleave(2)) @ rows
-        information = normal[:-1, :-1] + prior
-        step = torch.linalg.solve(information, normal[:-1, -1] + usual - start)
-    residual = flow - (jacobian * step.float()).sum(2)
-    return Fit(start + step, torch.linalg.inv(information), residual, surprise_at(step).float())
+        scale = surprise.nanmedian(0).values.clamp_min(0.5)
+        weight = (
+            (1 + surprise / (3 * scale)).square() * (_OVERLAP * scale.clamp_min(1))
+        ).reciprocal()
+        weighted = rows * weight.nan_to_num(0).double().view(-1, 1, 1, _PIECE)
+        normal = weighted.flatten(2).bmm(pieces.mT).sum(0)
+        covariance = ops.invert_positive(normal[:-1, :-1] + prior)
+        step = covariance @ (normal[:-1, -1] + pull)
+    residual = flow - (jacobian * step.float()[:, None]).sum(1)
+    return Fit(start + step, covariance, residual, surprise_at(step)[: len(found)])

@@ -1,56 +1,65 @@
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from ffx import ops
-from ffx.calibration import CalibrationReport, calibrate
+from ffx.calibration import CalibrationReport
+from ffx.calibration.report import Finding
 from ffx.files import PathLike
-from ffx.fusion.model_inputs import rectified, usable_points, with_hints
-from ffx.fusion.tof_only import upsample_tof
+from ffx.fusion.pipeline import Frame, Fused, Settings, Source
+from ffx.fusion.stream import Stream
 from ffx.geometry import Rig
-from ffx.inputs import Array, Device, as_image
+from ffx.inputs import Array, Device, as_tensor, frames_of
 from ffx.io import TofDepth
 from ffx.models import Hints, Pair, StereoModel, load_model
 from ffx.rectification import Rectification
-from ffx.tof import TofFrame, decode_tof
-from ffx.tof_points import TofPoints
-
-#: Points with a smaller disparity, in pixels, are put at this one's depth, and not at infinity.
-_LEAST_DISPARITY = 0.1
-
-Source = Literal["stereo+tof", "stereo", "tof"]
+from ffx.tof import tof_frames, tof_tensors
 
 
 @dataclass(frozen=True, eq=False)
 class FusionResult:
     """Attributes:
-    depth: (H, W) float32, z in metres on main's own pixels.
-    confidence: (H, W), from 0 to 1. It ranks the errors, and is not a probability.
-    rig: the rig that the depth was made with, with main as calibration left it.
+    depth: (H, W) float32, z in metres on main's own pixels; (B, H, W) for a batch.
+    confidence: the same shape, from 0 to 1. It ranks the errors, and is not a probability.
     source: what the depth rests on.
-    calibration: None if main does not float, or there is no wide image.
     seconds: each stage's time. On a GPU, stages may end before their work does.
+    frames: for a batch, each frame's own result. The other attributes are then the last one's.
     """
 
     depth: Tensor
     confidence: Tensor
-    rig: Rig
     source: Source
-    calibration: CalibrationReport | None
     seconds: dict[str, float]
+    _factory: Rig = field(repr=False)
+    _finding: Finding | None = field(repr=False)
+    frames: tuple["FusionResult", ...] = ()
+
+    @cached_property
+    def calibration(self) -> CalibrationReport | None:
+        """None if there is no wide image, or if main neither floats nor has drifted."""
+        return self._finding.report() if self._finding else None
+
+    @cached_property
+    def rig(self) -> Rig:
+        """The rig that the depth was made with, with main as calibration left it."""
+        report = self.calibration
+        return replace(self._factory, main=report.camera) if report else self._factory
 
 
 class Fuser:
-    """Turns one rig's frames into depth. Each frame's calibration starts from the last one's.
+    """Turns one rig's frames into depth. Each frame starts from the last one's calibration.
 
     Args:
         device: where to work and leave the results; by default where each `main` image is.
         model: a name, or anything with the `ffx.models.StereoModel` interface.
         amplitude_scale: for a ToF sensor that gives only depth; see `decode_tof`.
+        repair: whether to recalibrate a main camera that does not float, once its rows are off.
+        wait: whether each call waits to see that the frame suited the stream's plan, and redoes it
+            if not. If it does not wait, such a frame has NaN depth and no confidence.
     """
 
     def __init__(
@@ -60,106 +69,87 @@ class Fuser:
         model: str | StereoModel | None = None,
         weights: PathLike | None = None,
         amplitude_scale: float | None = None,
+        repair: bool = True,
+        wait: bool = True,
     ) -> None:
         rig.camera("main")
         for name in ("wide", "tof"):
             if getattr(rig, name) and rig.camera(name).floating:
                 raise ValueError(f"only the main camera may float, but the rig's {name!r} does")
-        self.rig, self.amplitude_scale = rig, amplitude_scale
+        self.rig, self.model = rig, load_model(model, weights)
         self.device = None if device is None else ops.resolve_device(device)
-        self.model = load_model(model, weights)
-        self._previous: CalibrationReport | None = None
+        self._settings = Settings(rig, self.model, amplitude_scale, repair)
+        self._stream: Stream[Fused] = Stream(wait, self._settings.replayable)
+        self._start: Tensor | None = None
 
     def reset(self) -> None:
         """Forgets the last frame, so that the next starts from the factory calibration."""
-        self._previous = None
+        self._start = None
+        self._stream.reset()
 
     def __call__(
         self, main: Array | None, wide: Array | None = None, tof: Array | TofDepth | None = None
     ) -> FusionResult:
-        """Without `tof` this is plain stereo, and without `wide` it is guided ToF upsampling."""
+        """Without `tof` this is plain stereo, and without `wide` it is guided ToF upsampling.
+
+        A batch, whose images have four axes, is taken as consecutive frames.
+        """
         if main is None or (wide is None and tof is None):
             raise ValueError("depth needs a main image, and a wide image or ToF data")
-        clock, main = _Clock(), self._image("main", main, self.device)
-        wide = None if wide is None else self._image("wide", wide, main.device)
-        rig, frame, points, report = self._calibrated(main, wide, tof, clock)
-
-        source: Source
-        if wide is None or (points and report and not report.accepted):
-            with clock("upsampling"):
-                assert points is not None
-                source, maps = "tof", upsample_tof(points, rig.camera("main"), main)
-        else:
-            source, maps = self._match(rig, main, wide, frame, points, clock)
-        return FusionResult(*maps, rig, source, report, clock.seconds)
+        main, wide, tof = self._on_device(main, wide, tof)
+        if main.ndim != 4:
+            return self._fuse(main, wide, tof)
+        parts = (
+            frames_of("main", main),
+            frames_of("wide", wide, len(main)),
+            tof_frames(tof, len(main)),
+        )
+        frames = tuple(self._fuse(*frame) for frame in zip(*parts, strict=True))
+        depth, confidence = map(
+            torch.stack, zip(*((f.depth, f.confidence) for f in frames), strict=True)
+        )
+        return replace(frames[-1], depth=depth, confidence=confidence, frames=frames)
 
     def model_inputs(
         self, main: Array | None, wide: Array | None, tof: Array | TofDepth | None = None
     ) -> tuple[Rectification, Pair, Hints | None]:
-        """A frame's rectified views, and what the model would be given."""
+        """A frame's rectified views, and what a model would be given. It is no part of a stream."""
         if main is None or wide is None:
             raise ValueError("a stereo model needs a main image and a wide one")
-        main = self._image("main", main, self.device)
-        wide = self._image("wide", wide, main.device)
-        rig, frame, points, _ = self._calibrated(main, wide, tof, _Clock())
-        views, pair = rectified(rig, main, wide, points)
-        return views, *with_hints(pair, views, frame, points)
+        frame = Frame(self._settings, *self._on_device(main, wide, tof), {})
+        if self.rig.camera("main").floating:
+            frame.finding = frame.calibrated(None)
+        framing, _, pair, hints = frame.model_inputs()
+        return framing.views, pair, hints.seen() if hints else None
 
-    def _calibrated(
-        self, main: Tensor, wide: Tensor | None, tof: Array | TofDepth | None, clock: "_Clock"
-    ) -> tuple[Rig, TofFrame | None, TofPoints | None, CalibrationReport | None]:
-        rig, frame, points, report = self.rig, None, None, None
-        if tof is not None:
-            with clock("tof"):
-                frame = decode_tof(tof, rig, main.device, self.amplitude_scale)
-                points = usable_points(frame, rig)
-        if wide is not None and rig.camera("main").floating:
-            with clock("calibration"):
-                report = self._previous = calibrate(rig, main, wide, frame, self._previous)
-                rig = replace(rig, main=report.camera)
-                if points:
-                    points = replace(points, distance=points.distance - report.tof_offset)
-        return rig, frame, points, report
+    def _on_device(
+        self, main: Array, wide: Array | None, tof: Array | TofDepth | None
+    ) -> tuple[Tensor, Tensor | None, Tensor | TofDepth | None]:
+        main = as_tensor("main", main, self.device)
+        wide = None if wide is None else as_tensor("wide", wide, main.device)
+        return main, wide, None if tof is None else tof_tensors(tof, main.device)
 
-    def _image(self, name: str, array: Array, device: Device | None) -> Tensor:
-        image = as_image(name, array, device)
-        self.rig.camera(name).check_shape(name, image.shape[:2])
-        return image
+    def _fuse(
+        self, main: Tensor, wide: Tensor | None, tof: Tensor | TofDepth | None
+    ) -> FusionResult:
+        seconds: dict[str, float] = {}
 
-    def _match(
-        self,
-        rig: Rig,
-        main: Tensor,
-        wide: Tensor,
-        frame: TofFrame | None,
-        points: TofPoints | None,
-        clock: "_Clock",
-    ) -> tuple[Source, tuple[Tensor, Tensor]]:
-        with clock("rectification"):
-            views, pair = rectified(rig, main, wide, points)
+        def step(main: Tensor, wide: Tensor | None, tof: Any, start: Tensor | None) -> Fused:
+            tof = TofDepth(*tof) if isinstance(tof, tuple) else tof
+            return Frame(self._settings, main, wide, tof, seconds).fuse(start)
 
-        with clock("matching"):
-            pair, hints = with_hints(pair, views, frame, points)
-            disparity, confidence = self.model(pair, hints)
-
-        with clock("reprojection"):
-            least, greatest = (max(d, _LEAST_DISPARITY) for d in pair.disparity_range or (0, 20))
-            inverse_depth = disparity.clamp_min(least).div_(views.focal_baseline)
-            # An error in disparity costs depth in proportion to the depth's square.
-            nearness = inverse_depth / inverse_depth[::8, ::8].median()
-            sure = nearness.square_().mul_(confidence)
-            confidence = sure.div_((sure - confidence).add_(1))
-            step = min(0.05 * greatest, 1) / views.focal_baseline
-            maps = views.main.depth_on_camera(inverse_depth, confidence, step)
-        return "stereo" if hints is None else "stereo+tof", maps
-
-
-class _Clock:
-    def __init__(self) -> None:
-        self.seconds: dict[str, float] = {}
-
-    @contextmanager
-    def __call__(self, stage: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[stage] = time.perf_counter() - start
+        parts = (tof.depth, tof.amplitude, tof.confidence) if isinstance(tof, TofDepth) else tof
+        start = None if self._start is None else self._start.to(main.device)
+        has_drifted, began = (
+            start is not None and not self.rig.camera("main").floating,
+            time.perf_counter(),
+        )
+        with torch.no_grad():
+            fused, held = self._stream(step, (main, wide, parts), start, has_drifted)
+        depth, confidence, source, finding = fused
+        if finding:
+            self._start = finding.parameters
+        if held is not None:
+            depth, confidence = depth.where(held, torch.nan), confidence.where(held, 0)
+        seconds = seconds or {"graph": time.perf_counter() - began}
+        return FusionResult(depth, confidence, source, seconds, self.rig, finding)

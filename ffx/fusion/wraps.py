@@ -7,16 +7,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ffx import ops
 from ffx.guided import cell_index
+from ffx.live_views import LiveViews
 from ffx.models import Pair
 from ffx.models.semi_global import CANDIDATE_STEP, Search
+from ffx.patches import scores_at
 from ffx.rectification import Rectification
 from ffx.reference.common import falloff
 from ffx.tof_points import TofPoints
 
 _MOST_WRAPS = 12
 _MOST_VOTERS = 8000
+_STRAY_VOTES = 3.0
 _WIDEST_MATCH = 1024
 _REGIONS, _LAYERS = 24, 12
 
@@ -24,14 +26,15 @@ _REGIONS, _LAYERS = 24, 12
 def settle_wraps(
     points: TofPoints,
     period: float,
-    views: Rectification,
+    layout: Rectification,
+    views: LiveViews,
     pair: Pair,
     stereo_range: tuple[float, float],
 ) -> TofPoints:
     """Adds to each distance the multiple of `period` that a stereo-only match supports."""
     least, greatest = stereo_range
-    corner = float(torch.from_numpy(views.main.camera.border_rays[:, 2]).clamp_min(0.3).min())
-    furthest = views.focal_baseline / max(least, 0.5) / corner
+    corner = max(float(layout.main.camera.border_rays[:, 2].min()), 0.3)
+    furthest = layout.focal_baseline / max(least, 0.5) / corner
     wraps = min(math.ceil(furthest / period), _MOST_WRAPS)
     if wraps < 2:
         return points
@@ -40,9 +43,9 @@ def settle_wraps(
     factor = max(math.ceil(span), math.ceil(pair.left.width / _WIDEST_MATCH), 2)
     stereo = Search.covering(least, greatest, factor).sure_disparity(pair)
 
-    voters = points.thinned(_MOST_VOTERS)
+    voters = points.spread(_MOST_VOTERS)
     extra = period * torch.arange(wraps, device=stereo.device)[:, None]
-    xy, nearness = views.main.project(voters.seen_from(views.main.camera, extra))
+    xy, nearness = views.main.project(voters.positions(extra))
     disparity = views.focal_baseline * nearness
     matched = functional.pad(stereo.flatten(), (0, 1), value=math.nan)[
         cell_index(xy, pair.left.shape(factor), factor)
@@ -63,9 +66,8 @@ def settle_wraps(
 
 def _mismatch(pair: Pair, xy: Tensor, disparity: Tensor, factor: int) -> Tensor:
     """0 where the images agree at these disparities too, as stripes do at many; else up to 1."""
-    source = ((xy + 0.5) / factor - 0.5).round()
-    target = source - functional.pad(disparity[:, None] / factor, (0, 1))
-    scores = ops.score_shifts(pair.left.grey(factor), pair.right.grey(factor), source, target, 1, 3)
+    guess = xy - functional.pad(disparity[:, None], (0, 1))
+    scores = scores_at(pair.left, pair.right, factor, xy, guess, 1, 3)
     return ((0.75 - scores.amax((1, 2))) / 0.25).clamp(0, 1)
 
 
@@ -76,7 +78,7 @@ def _bins(points: TofPoints, period: float) -> Tensor:
         points.index % width * _REGIONS // width,
         points.index // width * _REGIONS // height,
     )
-    layer = (points.distance * (_LAYERS / period)).long().clamp(0, _LAYERS - 1)
+    layer = (points.distance * (_LAYERS / period)).nan_to_num(0).long().clamp(0, _LAYERS - 1)
     return (layer * _REGIONS + row) * _REGIONS + column
 
 
@@ -84,5 +86,7 @@ def _pool(votes: Tensor, bins: Tensor) -> Tensor:
     """Each bin's votes (wraps, bins): its own, its neighbours' and, faintly, its whole layer's."""
     shape = (len(votes), _LAYERS, _REGIONS, _REGIONS)
     own = votes.new_zeros(len(votes), math.prod(shape[1:])).index_add_(1, bins, votes).view(shape)
+    # Where most points found no match, a few agree with some far wrap by chance.
+    own[1:] *= (own[1:].sum((1, 2, 3), keepdim=True) / _STRAY_VOTES - 1).clamp(0, 1)
     around = functional.avg_pool2d(own, 3, 1, 1)
     return (own + 3 * around + 0.3 * own.mean((2, 3), keepdim=True)).flatten(1)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ffx.geometry import lens
 from ffx.geometry.numbers import Matrix, finite_array
-from ffx.inputs import Array, as_tensor, check_size
+from ffx.inputs import Array, Device, as_image, as_tensor, check_size
 
 _DISTORTION_LENGTHS = {"opencv": (0, 4, 5, 8, 12, 14), "fisheye": (0, 4)}
 
@@ -149,6 +149,12 @@ class Camera:
 
     def placed(self, camera_from_rig: Matrix) -> "Camera":
         return replace(self, camera_from_rig=camera_from_rig)
+
+    def image(self, name: str, array: Array, device: Device | None = None) -> Tensor:
+        """`as_image`, for one that must be of this camera's size."""
+        image = as_image(name, array, device)
+        self.check_shape(name, image.shape[:2])
+        return image
 
     def check_shape(self, name: str, shape: tuple[int, ...]) -> None:
         """Raises unless `shape` is this camera's (H, W)."""

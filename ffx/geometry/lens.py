@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ffx.geometry.numbers import Matrix
 
-_FORWARD, _INVERSE, _RADIAL = slice(0, 9), slice(9, 18), slice(18, 24)
-_TANGENTIAL, _PRISM, _LIMIT = slice(24, 26), slice(26, 30), 30
+FORWARD, INVERSE, _RADIAL = slice(0, 9), slice(9, 18), slice(18, 24)
+_TANGENTIAL, _PRISM, LIMIT = slice(24, 26), slice(26, 30), 30
 _NEWTON_STEPS = 11
 _WIDEST_ANGLE = math.radians(89)
 
@@ -84,18 +84,18 @@ def project(lens: Tensor, fisheye: bool, rays: Tensor) -> Tensor:
         scale = torch.where(z > 0, 1 / z, math.nan)
     x, y = x * scale, y * scale
     r2 = x * x + y * y
-    r2 = torch.where(r2 <= lens[..., _LIMIT], r2, math.nan)
+    r2 = torch.where(r2 <= lens[..., LIMIT], r2, math.nan)
     moved = _distort(lens, x, y, r2, _radial_scale(lens, fisheye, r2)[0])
-    return torch.stack(_homography(lens[..., _FORWARD], *moved), -1)
+    return torch.stack(_homography(lens[..., FORWARD], *moved), -1)
 
 
 def unproject(lens: Tensor, fisheye: bool, pixels: Tensor) -> Tensor:
     """Pixels (..., 2) to rays (..., 3): at z = 1, or of unit length for a fisheye."""
-    target_x, target_y = _homography(lens[..., _INVERSE], *pixels.unbind(-1))
+    target_x, target_y = _homography(lens[..., INVERSE], *pixels.unbind(-1))
     k = lens[..., _RADIAL].unbind(-1)
 
     def within_limit(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        inwards = (0.98 * lens[..., _LIMIT] / (x * x + y * y)).clamp_max(1).sqrt()
+        inwards = (0.98 * lens[..., LIMIT] / (x * x + y * y)).clamp_max(1).sqrt()
         return x * inwards, y * inwards
 
     x, y = within_limit(target_x, target_y)

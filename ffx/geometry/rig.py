@@ -46,7 +46,7 @@ class Rig:
         Args:
             shapes: the `shape` of each role's image. It gives the size where a file has none, and
                 the mode of a KITTI or Azure Kinect camera.
-            cameras: each role's name in the files. By default the first is main and the second wide.
+            cameras: each role's name in the files. By default main comes first, and then wide.
             unit: of OpenCV's translation: "m", "cm", "mm", or a length in metres.
             lens: "opencv" or "fisheye", for an OpenCV file with four distortion terms.
             rectified: whether the images are those that ROS or OpenCV has already rectified.
@@ -72,7 +72,9 @@ class Rig:
         # A stereo calibration without a size is of two cameras of one size.
         known = {"wide": request.shapes.get("main"), **request.shapes}
         sizes = {role: (shape[1], shape[0]) for role, shape in known.items() if shape}
-        return rig._with({role: found[name].camera(sizes.get(role)) for role, name in names.items()})
+        return rig._with(
+            {role: found[name].camera(sizes.get(role)) for role, name in names.items()}
+        )
 
     def _with(self, cameras: dict[str, Camera]) -> "Rig":
         """Adds cameras of another frame, by way of one that this rig has too."""

@@ -5,17 +5,20 @@ from ffx.io.images import read_image, write_image
 from ffx.io.maps import read_depth, read_disparity, read_map, write_depth_png, write_disparity
 from ffx.io.ply import write_ply
 from ffx.io.preview import colourise, write_error_map, write_preview
-from ffx.io.snapshot import Snapshot, TofDepth
+from ffx.io.snapshot import Snapshot
+from ffx.io.tof import TofDepth, is_headerless, read_tof
 
 __all__ = [
     "Snapshot",
     "TofDepth",
     "colourise",
+    "is_headerless",
     "read_depth",
     "read_disparity",
     "read_image",
     "read_map",
     "read_npy",
+    "read_tof",
     "write_depth_png",
     "write_disparity",
     "write_error_map",

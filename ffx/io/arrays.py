@@ -8,7 +8,7 @@ from ffx.files import PathLike, check_file, naming, replacing
 from ffx.inputs import Array, as_tensor
 
 
-def read_npy(path: PathLike) -> Tensor:
+def read_npy(path: PathLike, real: bool = True) -> Tensor:
     path = check_file(path)
     with naming(path):
         try:
@@ -16,9 +16,9 @@ def read_npy(path: PathLike) -> Tensor:
             mapped = np.lib.format.open_memmap(path, mode="r")
         except (ValueError, OverflowError, SyntaxError, TokenError) as error:
             raise ValueError(f"truncated, or not a .npy file of numbers ({error})") from None
-        return as_tensor("the array", np.array(mapped))
+        return as_tensor("the array", np.array(mapped), real=real)
 
 
 def write_npy(path: PathLike, array: Array) -> None:
     with replacing(Path(path)) as file:
-        np.save(file, as_tensor("array", array, "cpu").numpy())
+        np.save(file, as_tensor("array", array, "cpu", real=False).numpy(force=True))

@@ -1,28 +1,34 @@
+from io import BytesIO
 from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from ffx.files import PathLike, read_bytes, replacing
-from ffx.inputs import Array, as_tensor, check_size
+from ffx.inputs import MOST_PIXELS, Array, as_tensor, check_size
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".ppm", ".pgm")
+_FORMATS = ("PNG", "JPEG", "BMP", "PPM", "TIFF", "WEBP")
 
 
-def read_image(path: PathLike, size: tuple[int, int] | None = None, alpha: bool = False) -> Tensor:
+def read_image(
+    path: PathLike, size: tuple[int, int] | None = None, alpha: bool = False, upright: bool = False
+) -> Tensor:
     """Grey (H, W) or RGB (H, W, 3), in the file's own bit depth; with `alpha`, RGBA if it is.
 
     Pixels come as stored, which is the grid that a calibration describes. EXIF rotation is applied
-    only if that is what gives the (width, height) in `size`.
+    only if that is what gives the (width, height) in `size`, or if `upright` asks for it.
     """
-    data = np.frombuffer(read_bytes(path), np.uint8)
+    content = read_bytes(path)
+    _check_stated_size(path, content)
+    data = np.frombuffer(content, np.uint8)
     flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
     try:
-        pixels = cv2.imdecode(
-            data, cv2.IMREAD_UNCHANGED if alpha else flags | cv2.IMREAD_IGNORE_ORIENTATION
-        )
+        stored = cv2.IMREAD_UNCHANGED if alpha else flags | cv2.IMREAD_IGNORE_ORIENTATION
+        pixels = cv2.imdecode(data, flags if upright else stored)
         if size and pixels is not None and pixels.shape[:2] == size and size[0] != size[1]:
             pixels = cv2.imdecode(data, flags)
     except cv2.error as error:
@@ -35,6 +41,17 @@ def read_image(path: PathLike, size: tuple[int, int] | None = None, alpha: bool 
             pixels, cv2.COLOR_BGRA2RGBA if pixels.shape[2] == 4 else cv2.COLOR_BGR2RGB, pixels
         )
     return torch.from_numpy(pixels)
+
+
+def _check_stated_size(path: PathLike, content: bytes) -> None:
+    """A small file may unpack to gigabytes, and OpenCV gives no size until it has done so."""
+    try:
+        size = Image.open(BytesIO(content), formats=_FORMATS).size
+    except Image.DecompressionBombError:
+        raise ValueError(f"{path}: the limit is {MOST_PIXELS // 10**6} megapixels") from None
+    except (OSError, ValueError, SyntaxError):
+        return  # OpenCV reads more kinds, and judges what is damaged
+    check_size(str(path), *size)
 
 
 def write_image(path: PathLike, image: Array) -> None:

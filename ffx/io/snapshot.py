@@ -7,30 +7,17 @@ from torch import Tensor
 
 from ffx.files import PathLike, naming
 from ffx.geometry import Camera, Rig
-from ffx.inputs import Array, as_image, as_tensor
+from ffx.inputs import Array, as_image
 from ffx.io.arrays import read_npy, write_npy
 from ffx.io.images import IMAGE_SUFFIXES, read_image, write_image
 from ffx.io.maps import read_map
+from ffx.io.tof import HEADERLESS_SUFFIXES, TofDepth, read_tof
 
 #: Depth on main's pixels that a snapshot may come with: measured, or from `ffx labels`.
 TRUE_DEPTH, LABELLED_DEPTH = "truth/depth.png", "label/depth.npy"
 _MAP_SUFFIXES = (".npy", ".png", ".tif", ".tiff")
 _TOF_MAPS = ("depth", "amplitude", "confidence")
-
-
-@dataclass(frozen=True, eq=False)
-class TofDepth:
-    """What a ToF sensor that decodes its own samples gives, each (H, W).
-
-    Attributes:
-        depth: z, in millimetres if integers and in metres if floats. Zero or NaN is unknown.
-        amplitude: the strength of the return, on any scale.
-        confidence: from 0 to 1 if floats; integers count relative to their largest.
-    """
-
-    depth: Array
-    amplitude: Array | None = None
-    confidence: Array | None = None
+_STEMS = ("main", "wide", "tof", "tof_depth16", *(f"tof_{name}" for name in _TOF_MAPS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +26,7 @@ class Snapshot:
 
     Attributes:
         main, wide: uint8 images, (H, W, 3) in RGB or (H, W, 1).
-        tof: raw samples (frequencies, phase steps, H, W), or the sensor's own depth.
+        tof: raw samples (frequencies, phase steps, H, W), phasors, or the sensor's own depth.
     """
 
     rig: Rig
@@ -59,6 +46,13 @@ class Snapshot:
         )
         return cls(rig, main, wide, _load_tof(folder, rig))
 
+    @staticmethod
+    def files(folder: Path) -> list[Path]:
+        """Those that would be read as a snapshot's data."""
+        suffixes = IMAGE_SUFFIXES + _MAP_SUFFIXES + HEADERLESS_SUFFIXES
+        found = (_find(folder, stem, suffixes) for stem in _STEMS if folder.is_dir())
+        return [path for path in found if path]
+
     def save(self, folder: PathLike) -> None:
         """Writes a folder, without loss. It must not hold a snapshot's files in other formats."""
         folder = Path(folder)
@@ -68,15 +62,14 @@ class Snapshot:
         else:
             parts["tof.npy"] = self.tof
         present = {name: part for name, part in parts.items() if part is not None}
-        for stem in ("main", "wide", "tof", *(f"tof_{name}" for name in _TOF_MAPS)):
-            other = _find(folder, stem, IMAGE_SUFFIXES + _MAP_SUFFIXES) if folder.is_dir() else None
-            if other and other.name not in present:
+        for other in self.files(folder):
+            if other.name not in present:
                 raise FileExistsError(f"{other}: would be mistaken for part of the new snapshot")
         for name, part in present.items():
             if name.endswith(".png"):
                 write_image(folder / name, as_image(name, part))
             else:
-                write_npy(folder / name, as_tensor(name, part))
+                write_npy(folder / name, part)
         self.rig.save(folder / "rig.json")
 
 
@@ -111,20 +104,23 @@ def _load_photo(folder: Path, name: str, rig: Rig) -> Tensor | None:
         return None
     pixels = read_image(path, camera.size)
     with naming(path):
-        camera.check_shape("the image", pixels.shape[:2])
-        return as_image("the image", pixels)
+        return camera.image("the image", pixels)
 
 
 def _load_tof(folder: Path, rig: Rig) -> Tensor | TofDepth | None:
     raw = _find(folder, "tof", (".npy",))
     maps = [_find(folder, f"tof_{name}", _MAP_SUFFIXES) for name in _TOF_MAPS]
-    camera = _camera_for(folder, "tof", rig, raw or maps[0], "tof.npy or tof_depth.png")
+    packed = _find(folder, "tof_depth16", _MAP_SUFFIXES + HEADERLESS_SUFFIXES)
+    camera = _camera_for(folder, "tof", rig, raw or maps[0] or packed, "tof.npy or tof_depth.png")
     if raw:
-        return read_npy(raw)
-    if not (camera and maps[0]):
+        return read_npy(raw, real=False)
+    if not camera:
         return None
-    extras = (_load_map(path, camera) if path else None for path in maps[1:])
-    return TofDepth(_load_map(maps[0], camera), *extras)
+    depth, amplitude, confidence = (_load_map(path, camera) if path else None for path in maps)
+    if depth is not None:
+        return TofDepth(depth, amplitude, confidence)
+    assert packed is not None
+    return read_tof(packed, camera.size)
 
 
 def _load_map(path: Path, camera: Camera) -> Tensor:

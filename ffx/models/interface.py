@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from torch import Tensor
@@ -36,6 +36,12 @@ class Hints:
     confidence: Tensor
     pitch: float
 
+    def seen(self) -> "Hints":
+        """Without the points of no confidence, which keep the length fixed within a stream."""
+        kept = self.confidence.nonzero()[:, 0]
+        lists = "xy", "disparity", "sigma", "confidence"
+        return replace(self, **{name: getattr(self, name)[kept] for name in lists})
+
 
 class Match(NamedTuple):
     """Dense disparity (x_left − x_right) and confidence from 0 to 1, on the left image's pixels."""
@@ -45,4 +51,6 @@ class Match(NamedTuple):
 
 
 class StereoModel(Protocol):
+    """One with `replayable = True` reads tensors only through `ffx.replay`, as a graph needs."""
+
     def __call__(self, pair: Pair, hints: Hints | None = None) -> Match: ...

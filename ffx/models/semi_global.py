@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ffx import ops
 from ffx.models.interface import Pair
+from ffx.replay import decide, is_generous
 
 CANDIDATE_STEP = 64
 MOST_CANDIDATES = 512
@@ -62,19 +63,48 @@ class Search:
 
 
 def find_range(pair: Pair, signed: bool = True) -> tuple[float, float] | None:
-    """The disparities that a coarse match finds; None if it finds nothing.
+    """The disparities that a coarse match finds; None if it finds nothing."""
+    return settled_range(*coarse_range(pair, signed))
+
+
+def coarse_range(pair: Pair, signed: bool) -> tuple[Tensor, float]:
+    """A `robust_range`, and its padding.
 
     It looks up to at least 40% of the width, and if `signed` down to at least −14%.
     """
     factor = math.ceil(pair.left.width / _COARSE_WIDTH)
     sure = Search(factor, 95 if signed else 125, 128).sure_disparity(pair)
-    return robust_range(sure[sure.isfinite()], 2 * factor)
+    return robust_range(sure.flatten(), 2 * factor), 2 * factor
 
 
-def robust_range(disparities: Tensor, padding: float) -> tuple[float, float] | None:
-    """The extremes, leaving out strays."""
-    strays = 4 + len(disparities) // 1000
-    if len(disparities) < 4 * strays:
-        return None
-    least, greatest = (disparities.topk(strays, largest=end).values[-1] for end in (False, True))
-    return float(least) - padding, float(greatest) + padding
+def robust_range(values: Tensor, padding: float) -> Tensor:
+    """(2,): the extremes of those values (N,) that are not NaN, less strays; NaN if too few."""
+    count = (~values.isnan()).sum(0, keepdim=True)
+    strays, most = 4 + count // 1000, min(4 + len(values) // 1000, len(values))
+    extremes = torch.stack([-values, values]).nan_to_num_(-math.inf).topk(most).values
+    ends = (extremes[:, strays.clamp_max(most) - 1] + padding).where(count >= 4 * strays, math.nan)
+    return torch.cat([-ends[0], ends[1]])
+
+
+def settled_range(span: Tensor, padding: float) -> tuple[float, float] | None:
+    """On the host. A stream keeps it while it covers the span, less half its padding, snugly."""
+    spare = is_generous()
+
+    def choose() -> tuple[float, float] | None:
+        least, greatest = span.tolist()
+        if math.isnan(least):
+            return None
+        return (
+            (least - padding, greatest + padding + 0.2 * abs(greatest))
+            if spare
+            else (least, greatest)
+        )
+
+    def suits(chosen: tuple[float, float] | None) -> Tensor:
+        if chosen is None:
+            return span[0].isnan()
+        (least, greatest), (low, high) = chosen, span
+        covers = (low >= least - padding / 2) & (high <= greatest + padding / 2)
+        return covers & (2 * (high - low) + CANDIDATE_STEP / 2 > greatest - least)
+
+    return decide(choose, suits)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from ffx import ops
 from ffx.guided import COLOUR_SCALE, Guide, power_of_two_below, rasterise, upsample
 from ffx.models.interface import Hints, Match, Pair
 from ffx.models.semi_global import MOST_CANDIDATES, Search, find_range
+from ffx.replay import decide
 
 #: The standard deviation of a good match, in pixels.
 _MATCH_SIGMA = 0.2
@@ -52,6 +53,7 @@ class Sgm:
 
     paths: int = 8
     most_cells: int = 400_000_000
+    replayable: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if self.paths not in (4, 8):
@@ -106,17 +108,21 @@ class TofEvidence:
         factor = search.factor
         self.cell = min(power_of_two_below(hints.pitch / factor), 64)
         coarse = factor * self.cell
-        self.usual_disparity = float(hints.disparity.median()) / factor
-        # Disparities this close are one surface. On a short baseline, a pixel is a long way.
-        self.tolerance = min(0.1 * self.usual_disparity, 2.0)
         values = torch.stack(
             [hints.disparity / factor, hints.sigma / factor, hints.confidence.sqrt()]
         )
+        usual, usual_sigma = (
+            values[:2].where(values[2] > 0, math.nan).nanmedian(1).values.nan_to_num(0)
+        )
+        self.usual_disparity = decide(
+            lambda: float(usual), lambda chosen: (usual - chosen).abs() <= 0.3 * abs(chosen)
+        )
+        # Disparities this close are one surface. On a short baseline, a pixel is a long way.
+        self.tolerance = min(0.1 * abs(self.usual_disparity), 2.0)
         cells = rasterise(hints.xy, hints.disparity, values, left.shape(coarse), coarse)
 
-        usual_sigma = values[1].median()
         # Multipath adds about half a percent, which no noise estimate shows.
-        self.variance = usual_sigma.square() + (0.005 * values[0].median()).square()
+        self.variance = usual_sigma.square() + (0.005 * usual).square()
 
         # Cells are smaller than the points' spacing, so some are empty.
         around = ops.guided_median(

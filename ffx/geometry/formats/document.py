@@ -1,7 +1,7 @@
 """YAML, JSON, XML and key=value files as nested keys, with errors that say where."""
 
-import difflib
 import re
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -27,7 +27,9 @@ class Document:
 
     @classmethod
     def read(cls, path: PathLike) -> "Document":
-        text = "{" if Path(path).suffix.lower() == ".json" else read_text(path, LARGEST_FILE).strip()
+        text = (
+            "{" if Path(path).suffix.lower() == ".json" else read_text(path, LARGEST_FILE).strip()
+        )
         if text.startswith("{"):
             return cls(read_json(path, LARGEST_FILE), str(path))
         try:
@@ -37,7 +39,9 @@ class Document:
 
     def find(self, *names: str) -> str | None:
         """The file's own spelling of the first of these keys that it has."""
-        return next((self._keys[_plain(name)] for name in names if _plain(name) in self._keys), None)
+        return next(
+            (self._keys[_plain(name)] for name in names if _plain(name) in self._keys), None
+        )
 
     def key(self, *names: str) -> str:
         """The same, for a key that must be there."""
@@ -49,11 +53,10 @@ class Document:
     def refuse_misspelling(self, *names: str) -> None:
         """For keys that are absent. Other unknown keys are the tool's own business."""
         for name in names:
-            for near in difflib.get_close_matches(_plain(name), self._keys, cutoff=0.8):
-                if re.sub(r"\d", "", near) != re.sub(r"\d", "", _plain(name)):
+            for plain, key in self._keys.items():
+                if _is_slip(plain, _plain(name)):
                     raise ValueError(
-                        f"{self.place}: the key {name!r} is missing, "
-                        f"but there is {self._keys[near]!r}"
+                        f"{self.place}: the key {name!r} is missing, but there is {key!r}"
                     )
 
     def child(self, name: str) -> "Document":
@@ -94,6 +97,13 @@ class Document:
 
 def _plain(key: str) -> str:
     return key.replace("_", "").lower()
+
+
+def _is_slip(found: str, wanted: str) -> bool:
+    """Keys that differ only in their numbers are each other's fellows."""
+    if abs(len(found) - len(wanted)) > 3 or re.sub(r"\d", "", found) == re.sub(r"\d", "", wanted):
+        return False
+    return sorted(found) == sorted(wanted) or SequenceMatcher(None, found, wanted).ratio() >= 0.8
 
 
 def _parse(text: str) -> Any:

@@ -1,8 +1,8 @@
 """What `cv2.FileStorage` writes. It fixes no key names, so the usual ones are tried."""
 
-import cv2
 import numpy as np
 
+from ffx.geometry.camera import rigid_transform
 from ffx.geometry.formats.document import Document
 from ffx.geometry.formats.reading import Format, Listed, Request, from_projection, listed, rigid
 from ffx.geometry.numbers import Matrix
@@ -50,7 +50,7 @@ def _read(documents: list[Document], request: Request) -> dict[str, Listed]:
     if not lenses:
         names = [(_sided(_INTRINSICS, side), _sided(_DISTORTION, side)) for side in (0, 1)]
         lenses = [(holding(f"M{n}", *keys[0]), *keys) for n, keys in enumerate(names, 1)]
-    poses = [np.eye(4)]
+    poses: list[Matrix] = [np.eye(4)]
     if len(lenses) > 2:
         raise ValueError(f"{lenses[2][0].place}: OpenCV's R and T place only two cameras")
     if len(lenses) == 2:
@@ -80,7 +80,7 @@ def _size(document: Document) -> Matrix | None:
 def _pose(turning: Document, moving: Document, request: Request) -> Matrix:
     rotation = turning.numbers(*_ROTATION)
     if len(rotation) == 3:
-        rotation = cv2.Rodrigues(rotation.copy())[0]
+        rotation = rigid_transform(rotation, np.zeros(3))[:3, :3]
     else:
         rotation = turning.numbers(*_ROTATION, shape=(3, 3))
     translation = moving.numbers(*_TRANSLATION, shape=(3,))

@@ -54,12 +54,15 @@ def _read_kalibr(documents: list[Document], request: Request) -> dict[str, Liste
     entries = {key: chain.child(key) for key in chain.entries if re.fullmatch(r"cam\d+", key)}
     if len(entries) == 1:
         chain.refuse_misspelling("cam1")
-    cameras, pose = {}, np.eye(4)
+    cameras = {}
+    pose: Matrix = np.eye(4)
     for index in range(len(entries)):
         entry = chain.child(f"cam{index}")
         if all(other.find("T_cam_imu", "T_imu_cam") for other in entries.values()):
             from_imu = entry.find("T_cam_imu")
-            pose = entry.numbers(from_imu, shape=(4, 4)) if from_imu else _inverse(entry, "T_imu_cam")
+            pose = (
+                entry.numbers(from_imu, shape=(4, 4)) if from_imu else _inverse(entry, "T_imu_cam")
+            )
         elif index:
             if not entry.find("T_cn_cnm1"):
                 for other in entries.values():

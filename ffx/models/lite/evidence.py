@@ -41,13 +41,15 @@ def gather_evidence(pair: Pair, estimate: Estimate) -> Evidence:
     (disparity, confidence), raw, tof = estimate.match, estimate.raw, estimate.tof
     height, width = disparity.shape
     tof_disparity, tof_weight = disparity, torch.zeros_like(disparity)
-    scales = disparity.new_tensor([1, 0, 0])
+    scales = disparity.new_zeros(3)
+    scales[0].fill_(1)
     if tof:
         cells = torch.stack(tof.cells)[:, :, None, :, None].expand(-1, -1, tof.cell, -1, tof.cell)
         tof_disparity, tof_weight = cells.flatten(3).flatten(1, 2)[:, :height, :width]
         tof_disparity = torch.where(tof_weight > 0, tof_disparity, disparity)
         unit = min(max(_UNIT_SHARE * tof.usual_disparity, 0.01), 1.0)
-        scales = disparity.new_tensor([unit, 0, math.log(tof.cell)])
+        scales[0].fill_(unit)
+        scales[2].fill_(math.log(tof.cell))
         scales[1] = (tof.variance.sqrt() / unit).clamp(0.02, 50).log()
     maps = torch.stack([disparity, raw.disparity, tof_disparity]).nan_to_num_(0)
     weights = torch.stack([confidence, raw.confidence, tof_weight]).nan_to_num_(0)

@@ -26,13 +26,15 @@ class Lite:
     most_pixels: larger pairs are matched shrunk, and enlarged along the image's edges.
     """
 
+    replayable = True
+
     def __init__(
         self, weights: PathLike | LiteNetwork | None = None, most_pixels: int = 1_700_000
     ) -> None:
         if most_pixels < 1:
             raise ValueError(f"most_pixels must be positive, got {most_pixels}")
         network = weights if isinstance(weights, LiteNetwork) else load_network(weights)
-        self._network, self.most_pixels = OnEachDevice(network), most_pixels
+        self.network, self.most_pixels = OnEachDevice(network), most_pixels
 
     def estimate(self, pair: Pair, hints: Hints | None) -> Estimate:
         """The classical result that the network starts from."""
@@ -48,7 +50,7 @@ class Lite:
             planes = (functional.pad(part, padding, "replicate") for part in evidence[:4])
             evidence = Evidence(*planes, evidence.scales)  # type: ignore[call-arg]
         with torch.autocast(evidence.maps.device.type, enabled=False):
-            output = self._network.on(evidence.maps.device)(evidence)
+            output = self.network.on(evidence.maps.device)(evidence)
         disparity = from_positions(output.decisions[-1].disparity).mul_(evidence.unit)
         confidence = grounds(evidence).div_(from_positions(output.error).add_(1))
         if hints:

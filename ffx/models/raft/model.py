@@ -33,6 +33,8 @@ class Raft:
         megapixel takes about 1.6 GB.
     """
 
+    replayable = True
+
     def __init__(
         self,
         weights: PathLike | RaftNetwork | None,
@@ -49,7 +51,7 @@ class Raft:
         if most_pixels < 1:
             raise ValueError(f"most_pixels must be positive, got {most_pixels}")
         network = weights if isinstance(weights, RaftNetwork) else load_network(weights)
-        self._network = OnEachDevice(network)
+        self.network = OnEachDevice(network)
         self.iters, self.upsample, self.most_pixels = iters, upsample, most_pixels
 
     @torch.no_grad()
@@ -76,7 +78,7 @@ class Raft:
 
     def _last_steps(self, images: Tensor, hints: Hints | None, scale: float) -> Tensor:
         """The last two iterations' disparities, with the images padded as the authors do."""
-        network, padding = self._network.on(images.device), Padding.of(images, _SHORTEST_SIDE)
+        network, padding = self.network.on(images.device), Padding.of(images, _SHORTEST_SIDE)
         left, right = padding.added(images)
         tof = (
             tof_samples(hints, network.factor, scale, (padding.left, padding.top))
@@ -89,7 +91,8 @@ class Raft:
 
 def tof_samples(hints: Hints, cell: int, scale: float, shift: tuple[int, int]) -> TofSamples:
     """A batch of one, for images that were scaled and then shifted, and a volume of such cells."""
-    xy = (hints.xy + 0.5) * scale - 0.5 + hints.xy.new_tensor(shift)
+    x, y = (hints.xy.T + 0.5) * scale - 0.5
+    xy = torch.stack([x + shift[0], y + shift[1]], 1)
     # A sensor finer than the volume would otherwise count many times over.
     weight = hints.confidence * min(hints.pitch * scale / cell, 1) ** 2
     return TofSamples(xy[None], scale * hints.disparity[None], weight[None])

@@ -1,0 +1,72 @@
+"""Whether a pair's rows line up, as they do once it is rectified."""
+
+import math
+import warnings
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ffx.calibration.setup import levels_for
+from ffx.guided import Guide, cell_index
+from ffx.patches import patch_grid, scores_at, track
+
+#: Vertical disparities, in pixels as they are matched: what a good calibration leaves, and what
+#: spoils a match.
+USUAL_MISS, HARMFUL_MISS = 0.5, 1.0
+_MOST_PIXELS = 1_700_000
+_FEWEST_TRACKS = 12
+
+
+class UnrectifiedWarning(UserWarning):
+    """A pair's rows do not line up, so its depth is not to be trusted."""
+
+
+def warn_if_unrectified(left: Guide, right: Guide, advice: str) -> None:
+    miss = vertical_disparity(left, right)
+    if miss > HARMFUL_MISS * left.factor_within(_MOST_PIXELS):
+        found = f"the vertical disparity is {miss:.1f} px" if miss < math.inf else "no rows match"
+        warnings.warn(f"{found}; {advice}", UnrectifiedWarning, stacklevel=4)
+
+
+def vertical_disparity(left: Guide, right: Guide) -> float:
+    """The median distance between the rows of matching patches, in pixels.
+
+    It looks up and down by 8% of the longer side. It is infinite if hardly any patches match,
+    and NaN if they have too little texture to.
+    """
+    side = max(left.width, left.height)
+    levels, xy = levels_for(side), patch_grid(left, 600)
+    rows, columns = (2 * math.ceil(share * side / levels[0]) + 1 for share in (0.08, 0.22))
+    guess = xy - xy.new_tensor([0.1 * side, 0])
+    scores = scores_at(left, right, levels[0], xy, guess, rows, columns)
+    # Of repeated texture's matches, those in the row that most patches prefer are the true ones.
+    by_row, column = scores.max(2)
+    support = by_row.clamp_min(0).pow(8).mean(0)
+    row = (by_row + 0.3 * support / support.max().clamp_min(1e-9)).argmax(1, keepdim=True)
+    guess += (torch.cat([column.gather(1, row) - columns // 2, row - rows // 2], 1)) * levels[0]
+    for factor in levels:
+        moved, quality = track(left, right, factor, xy, guess)
+        guess = guess + moved.T
+    misses = (guess - xy)[_fixes_its_row(quality), 1].abs()
+    if len(misses) >= _FEWEST_TRACKS:
+        return float(misses.median())
+    # Texture, unlike noise, is still there a pixel away.
+    alike = scores_at(left, left, levels[0], xy, xy, 3, 3).amin((1, 2))
+    return math.inf if (alike > 0.4).sum() > 10 * _FEWEST_TRACKS else math.nan
+
+
+def rows_line_up(left: Guide, right: Guide, disparity: Tensor, within: float) -> Tensor:
+    """A quick check, once the pair has been matched. It is also false where there is no texture."""
+    factor, xy = left.factor_within(_MOST_PIXELS), patch_grid(left, 250)
+    own = disparity.flatten()[cell_index(xy, (left.height, left.width), 1) % disparity.numel()]
+    moved, quality = track(left, right, factor, xy, xy - functional.pad(own[:, None], (0, 1)))
+    good = _fixes_its_row(quality)
+    miss = moved[1].abs().where(good, math.nan).nanmedian(0).values
+    return (miss <= within * factor) & (good.sum() >= 0.15 * quality[0].isfinite().sum())
+
+
+def _fixes_its_row(quality: Tensor) -> Tensor:
+    """An edge that leans could explain a miss in y as well by one in x."""
+    correlation, xx, xy, yy = quality
+    return (correlation > 0.8) & (xx * yy - xy * xy > 0.02 * xx)

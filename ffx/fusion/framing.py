@@ -1,0 +1,83 @@
+"""Rectified views of a fixed size, which turn and shift as main's calibration does."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ffx.geometry import Camera, Rig
+from ffx.geometry.optics import Optics
+from ffx.live_views import LiveView, LiveViews, axes_along
+from ffx.models.semi_global import robust_range
+from ffx.rectification import Rectification
+from ffx.replay import decide, is_generous
+from ffx.tof_points import TofPoints
+
+SURE_TOF = 0.7
+#: The views' spare border in a stream, as a share of main's longer side.
+_BORDER = 0.006
+
+
+class Framing:
+    """Attributes:
+    views: as they were laid out, for the first frame.
+    """
+
+    def __init__(self, rig: Rig, main: Camera, optics: Optics, nearest: float, spare: bool) -> None:
+        wide, device = rig.camera("wide"), optics.lens.device
+        main_from_wide = main.camera_from_rig @ wide.rig_from_camera
+        reach = 1.1 * main.focal * float(np.linalg.norm(main_from_wide[:3, 3]))
+        self._ceiling = 0.25 * max(main.size) / reach
+        self._nearest = min(nearest * (1.25 if spare else 1), self._ceiling)
+        self._border = round(_BORDER * max(main.size)) if spare else 0
+        laid_out = Rectification.between(main, wide, reach * self._nearest, self._border)
+        self.views = laid_out.with_main_on_left()
+
+        self._wide = Optics.of(wide, rig.camera("main"), device)
+        self._base_from_wide = torch.linalg.inv(self._wide.camera_from_base)
+        self._sign = 1 if laid_out.focal_baseline > 0 else -1
+        self._intrinsics = optics.lens.new_tensor(self.views.main.K)
+        x, y = main.size
+        self._corners = optics.lens.new_tensor([[0, x, 0, x], [0, 0, y, y], [1, 1, 1, 1]])
+        self._first_corners = self._corners_in_view(optics)
+
+    @classmethod
+    def of(
+        cls, rig: Rig, optics: Optics, main: Callable[[], Camera], points: TofPoints | None
+    ) -> "Framing":
+        """For a main camera that is known on the device as `optics`, and to the host by a call."""
+        nearest = optics.lens.new_full((), torch.inf)
+        if points:
+            nearness = points.distance.reciprocal().where(points.confidence > SURE_TOF, torch.nan)
+            nearest = robust_range(nearness, 0)[1].nan_to_num(torch.inf)
+        spare = is_generous()
+        return decide(
+            lambda: cls(rig, main(), optics, float(nearest), spare),
+            lambda framing: framing._suits(optics, nearest),
+        )
+
+    def following(self, main: Optics) -> LiveViews:
+        main_from_wide = main.camera_from_base @ self._base_from_wide
+        intrinsics = self._intrinsics.clone()
+        intrinsics[:2, 2] += (self._first_corners - self._corners_in_view(main)).mean(1)
+        pixel_from_ray, size = intrinsics @ self._turn(main), self.views.main.size
+        return LiveViews(
+            LiveView.of(main, size, pixel_from_ray),
+            LiveView.of(self._wide, size, pixel_from_ray @ main_from_wide[:3, :3]),
+            (main_from_wide[:3, 3].norm() * intrinsics[1, 1]).float(),
+        )
+
+    def _turn(self, main: Optics) -> Tensor:
+        return axes_along(self._sign * (main.camera_from_base[:3] @ self._base_from_wide[:, 3]))
+
+    def _corners_in_view(self, main: Optics) -> Tensor:
+        """Distortion is left out, since only their changes matter."""
+        scaled = self._intrinsics @ self._turn(main) @ main.distorted_from_pixel @ self._corners
+        return scaled[:2] / scaled[2].clamp_min(0.3)
+
+    def _suits(self, main: Optics, nearest: Tensor) -> Tensor:
+        moved = self._corners_in_view(main) - self._first_corners
+        covers = (moved - moved.mean(1, keepdim=True)).abs().amax() <= self._border + 0.5
+        ratio = nearest.clamp_max(self._ceiling) / self._nearest
+        return covers & (ratio < 1.1) & (ratio > 0.5)

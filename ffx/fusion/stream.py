@@ -1,0 +1,136 @@
+"""Runs one step frame after frame: on recorded decisions, and on CUDA as a graph."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from ffx.ops.memory import Pool, reusing
+from ffx.replay import Tape, playing
+
+Result = TypeVar("Result")
+
+
+class Stream(Generic[Result]):
+    """Args:
+    wait: whether to see that the decisions held, and redo the frame if not, before returning.
+        Otherwise that is left to a later frame, once the device has got that far.
+    capturable: whether the step makes all of its decisions through `ffx.replay`.
+    """
+
+    def __init__(self, wait: bool, capturable: bool) -> None:
+        self.wait, self.capturable = wait, capturable
+        self._pool = Pool()
+        self.reset()
+
+    def reset(self) -> None:
+        self._tape, self._graph = Tape(), None
+        self._kind: Hashable = None
+        self._verdict: _Verdict | None = None
+
+    def __call__(
+        self, step: Callable[..., Result], inputs: tuple[Any, ...], state: Any, mode: Hashable
+    ) -> tuple[Result, Tensor | None]:
+        """step(*inputs, state), and whether the decisions held if that is not yet known.
+
+        Decisions are made afresh when `mode` changes, or the type or shape of an input.
+        """
+        tensors = tree_leaves(inputs)
+        kind = mode, *(None if t is None else (t.shape, t.dtype, t.device) for t in tensors)
+        try:
+            if kind != self._kind:
+                self.reset()
+                self._kind = kind
+                with playing(self._tape):
+                    return step(*inputs, state), None
+            with reusing(self._pool):
+                return self._again(step, (*inputs, state), tensors[0].device)
+        except BaseException:
+            self.reset()
+            raise
+
+    def _again(
+        self, step: Callable[..., Result], arguments: tuple[Any, ...], device: torch.device
+    ) -> tuple[Result, Tensor | None]:
+        # On the CPU, looking at each check as it comes costs nothing and saves a second pass.
+        if _looking_costs(device) or not self.wait:
+            if not (self._verdict and self._verdict.has_failed()):
+                result, held = self._replay(step, arguments, device)
+                if not self.wait:
+                    if self._verdict is None or self._verdict.arrived:
+                        self._verdict = _Verdict(held)
+                    return result, held
+                if held:
+                    return result, None
+            self._tape, self._graph, self._verdict = Tape(generous=True), None, None
+        with playing(self._tape):
+            return step(*arguments), None
+
+    def _replay(
+        self, step: Callable[..., Result], arguments: tuple[Any, ...], device: torch.device
+    ) -> tuple[Result, Tensor]:
+        tape = self._tape
+        tape.deferred = True
+
+        def checked(*arguments: Any) -> tuple[Result, Tensor]:
+            with playing(tape):
+                result = step(*arguments)
+            always = torch.ones((), dtype=torch.bool, device=device)
+            return result, torch.stack([always, *tape.checks]).all()
+
+        if not (self.capturable and _looking_costs(device)):
+            return checked(*arguments)
+        if self._graph is None:
+            self._graph = Graph(checked, arguments, device)  # type: ignore[assignment]
+        return self._graph(arguments)  # type: ignore[misc]
+
+
+class Graph:
+    """A function of tensors as a CUDA graph. It keeps its own inputs, outputs and all between."""
+
+    def __init__(
+        self, function: Callable[..., Any], arguments: tuple[Any, ...], device: torch.device
+    ) -> None:
+        self._inputs = tree_map_only(Tensor, Tensor.clone, arguments)
+        self._outputs, self._replay = _capture(lambda: function(*self._inputs), device)
+
+    def __call__(self, arguments: tuple[Any, ...]) -> Any:
+        for own, given in zip(tree_leaves(self._inputs), tree_leaves(arguments), strict=True):
+            if own is not None:
+                own.copy_(given)
+        self._replay()
+        return tree_map_only(Tensor, Tensor.clone, self._outputs)
+
+
+def _capture(call: Callable[[], Any], device: torch.device) -> tuple[Any, Callable[[], None]]:
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
+    # Libraries set themselves up on a stream's first use, which a graph cannot record.
+    side.wait_stream(torch.cuda.current_stream(device))
+    with torch.cuda.stream(side):
+        call()
+    with (
+        torch.cuda.device(device),
+        torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"),
+    ):
+        return call(), graph.replay
+
+
+def _looking_costs(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+class _Verdict:
+    """A flag on its way to the host."""
+
+    def __init__(self, held: Tensor) -> None:
+        self._held = held.to("cpu", non_blocking=held.is_cuda)
+        self._event = (
+            torch.cuda.current_stream(held.device).record_event() if held.is_cuda else None
+        )
+        self.arrived = False
+
+    def has_failed(self) -> bool:
+        self.arrived = self._event is None or self._event.query()
+        return self.arrived and not self._held
