@@ -1,10 +1,11 @@
 """The `ffx` command. Each command imports torch only once it runs, so that --help is quick."""
 
 import sys
+import warnings
 
 import typer
 
-from ffx.cli import demo, evaluate, fuse, info, labels, nerf, stereo, tof, train
+from ffx.cli import demo, evaluate, export, fuse, info, labels, nerf, rig, stereo, tof, train
 from ffx.cli.common import USER_ERRORS, complain
 
 app = typer.Typer(
@@ -18,8 +19,10 @@ for command in (
     fuse.fuse,
     tof.tof,
     stereo.stereo,
+    rig.rig,
     labels.labels,
     train.train,
+    export.export,
     demo.demo,
     info.info,
 ):
@@ -30,7 +33,9 @@ app.add_typer(nerf.app, name="nerf")
 
 def main() -> None:
     try:
-        app(prog_name="ffx")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
+            app(prog_name="ffx")
     except USER_ERRORS as error:
         complain(f"error: {error}")
         sys.exit(1)

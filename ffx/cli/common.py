@@ -1,5 +1,6 @@
+import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -28,6 +29,20 @@ UpsampleOption = Annotated[
 AmplitudeScaleOption = Annotated[
     float | None, typer.Option(help="Depth-only ToF: the amplitude at which confidence halves.")
 ]
+RepairOption = Annotated[bool, typer.Option(help="Recalibrate a fixed rig whose rows are off.")]
+CameraOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ROLE=NAME", help="Which of the files' cameras is main, wide or tof."),
+]
+UnitOption = Annotated[
+    str | None, typer.Option(help="Of OpenCV's T: mm, cm, m, or a length in metres.")
+]
+LensOption = Annotated[
+    str | None, typer.Option(help="opencv or fisheye, for OpenCV files with four distortion terms.")
+]
+RectifiedOption = Annotated[
+    bool, typer.Option("--rectified", help="ROS or OpenCV has already rectified the images.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 
 Report = dict[str, Any]
@@ -45,6 +60,21 @@ def complain(text: str) -> None:
 
 def print_json(report: Any) -> None:
     typer.echo(json_text(report))
+
+
+def describe_rows(miss: float) -> str:
+    if math.isfinite(miss):
+        return f"vertical disparity: {miss:.2f} px"
+    return "vertical disparity: " + (
+        "too little texture" if math.isnan(miss) else "nothing matches"
+    )
+
+
+def refuse_replacing(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> None:
+    existing = [path for path in inputs if path and path.exists()]
+    for out in outputs:
+        if out.exists() and any(map(out.samefile, existing)):
+            raise ValueError(f"{out} is one of the inputs; choose another place for the result")
 
 
 @contextmanager

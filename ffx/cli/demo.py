@@ -16,6 +16,8 @@ def demo(
     from ffx import Fuser, sim
     from ffx.cli.results import describe, write_result
 
+    if any(out.glob("main.*")):
+        raise ValueError(f"{out} is a snapshot; choose another folder for the results")
     scene = sim.motorcycle()
     rig = scene.rig()
     fuser = Fuser(rig, device, model)

@@ -18,6 +18,7 @@ def fuse(
     iters: common.ItersOption = None,
     upsample: common.UpsampleOption = False,
     amplitude_scale: common.AmplitudeScaleOption = None,
+    repair: common.RepairOption = True,
     device: common.DeviceOption = "cpu",
     as_json: common.JsonOption = False,
 ) -> None:
@@ -31,7 +32,9 @@ def fuse(
     def process(source: Path, target: Path) -> tuple[common.Report, str]:
         snapshot = Snapshot.load(source)
         wide, tof = snapshot.wide if use_wide else None, snapshot.tof if use_tof else None
-        fuser = Fuser(snapshot.rig, resolved, matcher, amplitude_scale=amplitude_scale)
+        fuser = Fuser(
+            snapshot.rig, resolved, matcher, amplitude_scale=amplitude_scale, repair=repair
+        )
         result = fuser(snapshot.main, wide, tof)
         assert snapshot.main is not None
         write_result(target, result, snapshot.main, ply, png)

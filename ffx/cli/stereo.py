@@ -11,9 +11,14 @@ def stereo(
     right: Annotated[Path, typer.Argument(metavar="RIGHT", help="The other image.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="Disparity, as .npy, .pfm or .png.")],
     calib: Annotated[
-        Path | None,
-        typer.Option(help="A rig.json with LEFT as main and RIGHT as wide. Adds <stem>.depth.npy."),
+        list[Path] | None,
+        typer.Option(help="A calibration file, LEFT's first; repeatable. Adds <stem>.depth.npy."),
     ] = None,
+    camera: common.CameraOption = None,
+    unit: common.UnitOption = None,
+    lens: common.LensOption = None,
+    rectified: common.RectifiedOption = False,
+    repair: common.RepairOption = True,
     confidence: Annotated[
         bool, typer.Option("--confidence", help="Also write <stem>.confidence.npy.")
     ] = False,
@@ -25,36 +30,36 @@ def stereo(
     as_json: common.JsonOption = False,
 ) -> None:
     """Match two images. Without --calib they must be rectified."""
-    from ffx import Fuser, Rig, io, match_stereo
+    from ffx import Fuser, io, match_stereo
+    from ffx.cli.calibrated import load_calibrated
     from ffx.cli.results import describe
     from ffx.io.maps import check_disparity_suffix
     from ffx.models import load_model
     from ffx.stereo import disparity_of
 
     check_disparity_suffix(out)
-    if out.exists() and any(path.exists() and out.samefile(path) for path in (left, right)):
-        raise ValueError(f"{out} is one of the inputs; choose another file for the result")
+    depth_file, confidence_file = out.with_suffix(".depth.npy"), out.with_suffix(".confidence.npy")
+    common.refuse_replacing(
+        [out, depth_file, confidence_file], [left, right, weights, *(calib or ())]
+    )
+    if not calib and (camera or unit or lens or rectified):
+        raise ValueError("--camera, --unit, --lens and --rectified describe the files of --calib")
 
     matcher = load_model(model, weights, iters, upsample)
-    if calib is None:
-        images = io.read_image(left), io.read_image(right)
-        disparity, certainty = match_stereo(*images, model=matcher, device=device)
-        report: common.Report = {}
-        summary = "matched"
-    else:
-        rig = Rig.load(calib)
-        images = (
-            io.read_image(left, rig.camera("main").size),
-            io.read_image(right, rig.camera("wide").size),
-        )
-        result = Fuser(rig, device, matcher)(*images)
-        io.write_npy(out.with_suffix(".depth.npy"), result.depth)
+    if calib:
+        snapshot = load_calibrated(calib, left, right, None, camera, unit, lens, rectified)
+        result = Fuser(snapshot.rig, device, matcher, repair=repair)(snapshot.main, snapshot.wide)
+        io.write_npy(depth_file, result.depth)
         disparity, certainty = disparity_of(result.depth, result.rig), result.confidence
         report, summary = describe(result)
+    else:
+        images = (io.read_image(path, upright=True) for path in (left, right))
+        disparity, certainty = match_stereo(*images, model=matcher, device=device)
+        report, summary = {}, "matched"
 
     io.write_disparity(out, disparity)
     if confidence:
-        io.write_npy(out.with_suffix(".confidence.npy"), certainty)
+        io.write_npy(confidence_file, certainty)
     median = float(disparity.nanmedian())
     if as_json:
         common.print_json({"median_disparity": median, **report})

@@ -1,0 +1,33 @@
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ffx.cli import common
+
+
+def export(
+    out: Annotated[Path, typer.Option("--out", "-o", help="The .onnx file to write.")],
+    size: Annotated[str, typer.Option(help="The images' WIDTHxHEIGHT.")] = "640x480",
+    disparities: Annotated[
+        tuple[int, int], typer.Option(metavar="LEAST GREATEST", help="What lite searches.")
+    ] = (0, 127),
+    model: Annotated[str, typer.Option(help="lite or raft.")] = "lite",
+    weights: common.WeightsOption = None,
+    iters: common.ItersOption = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Write a model as ONNX, for rectified pairs of one size."""
+    from ffx.export import export_onnx
+    from ffx.models import load_model
+
+    if not (sides := re.fullmatch(r"(\d{1,9})[xX×](\d{1,9})", size)):
+        raise ValueError(f"size must be like 640x480, got {size!r}")
+    common.refuse_replacing([out], [weights])
+    matcher = load_model(model, weights, iters)
+    difference = export_onnx(matcher, out, (int(sides[1]), int(sides[2])), disparities)
+    if as_json:
+        common.print_json({"file": str(out), "mean_difference": difference})
+    else:
+        common.say(f"Wrote {out}; onnxruntime is within a mean of {difference:.1g} px of ffx")
