@@ -7,10 +7,8 @@ from statistics import fmean
 
 import numpy as np
 import peers
-import torch
-from timing import Row, on_reference, print_table, race
 
-from ffx import labels, nerf, ops, sim
+from ffx import labels, nerf, sim
 from ffx.evaluation import evaluate
 from ffx.evaluation.measures import disparity_measures
 from ffx.evaluation.stereo_sets import find_scenes
@@ -121,35 +119,8 @@ def new_sensor(options):
     print(f"MAE is lower on {better} of {len(before.scenes)} other scenes")
 
 
-def speed(options):
-    """Forward and backward, at the NeRF-supervised recipe's batch and crop."""
-    views = torch.rand((3, 2, 3, 384, 768), device=options.device)
-    disparity = (20 + torch.rand_like(views[0, :, :1])).requires_grad_()
-    features = torch.randn((2, 1, 160, 48, 96), device=options.device, requires_grad=True)
-
-    def both_ways(result, wanted):
-        return torch.autograd.grad(result, wanted, torch.ones_like(result))
-
-    jobs = {
-        "Triplet error, 2×384×768": lambda: both_ways(
-            ops.triplet_error(*views, disparity, True)[0], disparity
-        ),
-        "Concatenation, 32×48×48×96": lambda: both_ways(
-            ops.concatenation_volume(*features[:, :, :32], 48), features
-        ),
-        "Group correlation, 160×32×48×96": lambda: both_ways(
-            ops.group_correlation_volume(*features, 32, 40), features
-        ),
-    }
-    rows = []
-    for job, call in jobs.items():
-        times = race({"ffx": call, "torch": lambda call=call: on_reference(call)}, 3)
-        rows.append(Row(job, times["ffx"], "PyTorch reference", times["torch"]))
-    print_table(rows)
-
-
 if __name__ == "__main__":
-    parts = {"photos": from_photos, "sensor": new_sensor, "speed": speed}
+    parts = {"photos": from_photos, "sensor": new_sensor}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, metavar="WORK")
     parser.add_argument("part", choices=parts)

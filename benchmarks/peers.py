@@ -1,5 +1,7 @@
 """OpenCV and PyTorch doing the same jobs, set up as well as we know how."""
 
+from functools import partial
+
 import cv2
 import numpy as np
 import torch
@@ -50,10 +52,10 @@ def informed_sgbm(
     )
 
 
-def rectify(image: np.ndarray, view, map_type: int) -> np.ndarray:
+def rectify(image: np.ndarray, view) -> np.ndarray:
     camera = view.camera
     maps = cv2.initUndistortRectifyMap(
-        camera.K, camera.distortion, view.view_from_camera, view.K, view.size, map_type
+        camera.K, camera.distortion, view.view_from_camera, view.K, view.size, cv2.CV_16SC2
     )
     return cv2.remap(image, *maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
@@ -74,3 +76,44 @@ def sampled_rows(rows: list[torch.Tensor], columns: torch.Tensor, radius: int = 
         x = (columns.view(-1, 1, 1, 1) / 2**level + steps) * (2 / (row.shape[3] - 1)) - 1
         samples.append(functional.grid_sample(row, functional.pad(x, (0, 1)), align_corners=True))
     return torch.cat(samples, 3).view(*columns[:, 0].shape, -1).permute(0, 3, 1, 2)
+
+
+def _remap(image, lens, fisheye, ray_from_view, height, width):
+    k = lens.double().numpy()
+    lenses = k[:9].reshape(3, 3), k[[18, 19, 24, 25, 20]]
+    view = np.linalg.inv(ray_from_view.double().numpy()), np.eye(3), (width, height), cv2.CV_16SC2
+    return lambda: cv2.remap(
+        image.numpy(),
+        *cv2.initUndistortRectifyMap(*lenses, *view),
+        cv2.INTER_LINEAR,
+        borderMode=cv2.BORDER_REPLICATE,
+    )
+
+
+def _shrink(image, seen, factor):
+    def shrink():
+        small = cv2.resize(image.numpy(), None, None, 1 / factor, 1 / factor, cv2.INTER_AREA)
+        return cv2.cvtColor(small, cv2.COLOR_RGB2RGBA), cv2.cvtColor(
+            small, cv2.COLOR_RGB2GRAY
+        ).astype(np.float32)
+
+    return shrink
+
+
+def _track(source, target, source_xy, target_xy):
+    images = [image.nan_to_num(0).byte().numpy() for image in (source, target)]
+    points = [xy.nan_to_num(-100).numpy() for xy in (source_xy, target_xy)]
+    options = {"winSize": (16, 16), "maxLevel": 0, "criteria": (cv2.TERM_CRITERIA_COUNT, 6, 0)}
+    return lambda: cv2.calcOpticalFlowPyrLK(
+        *images, points[0], points[1].copy(), flags=cv2.OPTFLOW_USE_INITIAL_FLOW, **options
+    )
+
+
+def _sgm(left, right, prior, cell_bits, paths, *_):
+    count, width = right.shape[2] - left.shape[2] + 1, left.shape[2]
+    images = left[7].numpy(), right[7, :, count - 1 : count - 1 + width].contiguous().numpy()
+    return partial(sgbm("HH4" if paths == 4 else "HH", count).compute, *images)
+
+
+#: What makes OpenCV's call for the same job, from an op's arguments.
+OPS = {"rectify": _remap, "shrink": _shrink, "track_patches": _track, "sgm": _sgm}

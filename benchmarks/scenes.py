@@ -1,13 +1,11 @@
 """Fits scenes, and scores their views, depth and labels. Fits in WORK are kept, and resumed."""
 
 import argparse
-import shutil
 import time
 from pathlib import Path
 
 import numpy as np
 import torch
-from timing import Row, on_reference, print_table, race
 
 from ffx import Camera, io, labels, nerf, photos, sim
 from ffx.geometry.camera import pinhole
@@ -130,24 +128,6 @@ def label_error(options):
     figure.savefig(options.work / "ao_threshold.png", dpi=90)
 
 
-def speed(options):
-    """Half-way through a short fit, on the kernels and on their references."""
-    camera, run = lens(504, 378, 410), options.work / "speed"
-    capture = simulated("speed", sim.room(), sim.sweep(camera, 2.2, 0.4, 16), options)
-    shutil.rmtree(run, ignore_errors=True)
-    fitter = nerf.Fitter(capture, run, nerf.FitOptions(steps=640), options.device)
-    next(progress for progress in fitter.run() if progress.share >= 0.6)
-    jobs = {
-        "16 training steps": lambda: fitter.learner.round(0.6),
-        "Rendering 504×378": lambda: fitter.nerf.render(camera, fineness=1),
-    }
-    rows = []
-    for job, call in jobs.items():
-        times = race({"ffx": call, "torch": lambda call=call: on_reference(call)}, 2)
-        rows.append(Row(job, times["ffx"], "the reference ops", times["torch"]))
-    print_table(rows)
-
-
 PARTS = {
     "fern": lambda options: fitted(options.data / "multiview" / "llff_fern", "llff_fern", options),
     "fox": lambda options: fitted(options.data / "multiview" / "fox", "fox", options),
@@ -155,7 +135,6 @@ PARTS = {
     "rgbd-no-depth": lambda options: rgbd(options, use_depth=False),
     "object": object_centred,
     "labels": label_error,
-    "speed": speed,
 }
 
 if __name__ == "__main__":

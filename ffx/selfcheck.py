@@ -42,7 +42,10 @@ class Case:
         """The largest share of an output's values that are out of tolerance."""
         actual = results_of(self.op, *self.on(device))
         expected = results_of(self.op, *self.arguments, reference=True)
-        return max(self._share(a.cpu(), e) for a, e in zip(actual, expected, strict=True))
+        return self.strays_among(actual, expected)
+
+    def strays_among(self, actual: tuple[Tensor, ...], expected: tuple[Tensor, ...]) -> float:
+        return max(self._share(a.cpu(), e.cpu()) for a, e in zip(actual, expected, strict=True))
 
     def _share(self, actual: Tensor, expected: Tensor) -> float:
         if actual.shape != expected.shape or actual.dtype != expected.dtype:

@@ -1,0 +1,93 @@
+"""Every op, forward and backward, against its reference: eager, and under torch.compile."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import peers
+import torch
+import workloads
+from timing import OutOfTime, Row, copying, flops_limit, once, peak_mb, race, time_limit
+from workloads import Bench, bytes_in
+
+from ffx.ops.registry import REFERENCES
+from ffx.selfcheck import Case, results_of
+
+#: The references of these would take minutes or tens of gigabytes at the large size.
+_SLOW_WHEN_LARGE = ("sgm", "cast_rays", "best_match", "render_rays", "march_rays")
+
+#: The least floating-point operations, where there are enough to matter beside the bytes.
+_FLOPS = {
+    "convolve": lambda a, out: (
+        2 * a[1][0].numel() * out[0].numel() / (2 if a[1].shape[3] == 3 else 1)
+    ),
+    "best_match": lambda a, out: 2 * a[0].numel() * float(a[2].diff().sum() + 3),
+    "sample_correlation": lambda a, out: 4 * a[0].shape[3] * out[0].numel(),
+    "sample_correlation_backward": lambda a, out: 8 * a[0].shape[3] * a[4].numel(),
+    "affinity": lambda a, out: 24 * out[0].numel(),
+    "score_shifts": lambda a, out: 2 * 64 * out[0].numel(),
+    "fused_mlp": lambda a, out: 2 * len(a[0]) * len(a[1]),
+    "fused_mlp_backward": lambda a, out: 6 * len(a[0]) * len(a[1]),
+    "cost_volume": lambda a, out: 2 * a[0].shape[1] * a[2].numel(),
+    "cost_volume_backward": lambda a, out: 4 * a[0].shape[1] * a[2].numel(),
+}
+#: The bytes that must move, for ops that touch only a part of a large argument.
+_BYTES = {
+    "look_up": lambda a, out: 2.1 * bytes_in(out),
+    "splat_points_backward": lambda a, out: 4 * bytes_in(out),
+    "hash_encode": lambda a, out: bytes_in((a[0], out)) + min(a[1].nbytes, 8 * bytes_in(out)),
+    "hash_encode_slopes": lambda a, out: bytes_in((a[0], a[3])) + min(a[1].nbytes, 8 * a[3].nbytes),
+    "step_table": lambda a, out: a[4].nbytes + min(2 * a[0].nbytes, 16 * a[4].nbytes),
+    "march_rays": lambda a, out: bytes_in((a[0], out)),
+    "render_rays": lambda a, out: bytes_in((a[0], out)),
+    "cast_rays": lambda a, out: bytes_in(out),
+}
+
+
+def op_rows(bench: Bench, wanted) -> Iterator[Row]:
+    seen = set()
+    for work in (workloads.fusion, workloads.networks, workloads.radiance_field):
+        for job, arguments in workloads.largest_calls(partial(work, bench)).items():
+            if job not in seen and wanted(job):
+                yield _row(bench, job, arguments)
+            seen.add(job)
+    if missing := set(REFERENCES) - {job.split()[0] for job in seen}:
+        raise RuntimeError(f"no workload calls {missing}")
+
+
+@torch.no_grad()
+def _row(bench: Bench, job: str, arguments: tuple) -> Row:
+    op, device = job.split()[0], bench.device
+    own, outputs = (
+        partial(getattr(torch.ops.ffx, op).default, *arguments),
+        results_of(op, *arguments),
+    )
+    row, contenders = Row("ops", job, bench.size, {}, peak_mb(own, device)), {"ffx": own}
+    if not (bench.size == "large" and op in _SLOW_WHEN_LARGE and device.type == "cpu"):
+        expected = results_of(op, *arguments, reference=True)
+        row.error = Case(op, arguments, 1e-3).strays_among(outputs, expected)
+        contenders["eager"] = partial(REFERENCES[op], *arguments)
+        if bench.compile_seconds:
+            contenders |= _compiled(op, arguments, bench.compile_seconds, row.notes)
+    if op in peers.OPS and device.type == "cpu":
+        contenders["OpenCV"] = peers.OPS[op](*arguments)
+    moved = _BYTES[op](arguments, outputs) if op in _BYTES else bytes_in((arguments, outputs))
+    row.ms = race(contenders | {"copy": copying(int(moved), device)}, bench.seconds)
+    flops = _FLOPS[op](arguments, outputs) if op in _FLOPS else 0
+    row.limit = max(row.ms.pop("copy"), 1000 * flops / flops_limit(device)) / row.ms["ffx"]
+    return row
+
+
+def _compiled(op: str, arguments: tuple, seconds: int, notes: list[str]) -> dict:
+    torch.compiler.reset()
+    call = partial(torch.compile(REFERENCES[op], dynamic=False), *arguments)
+    try:
+        with time_limit(math.ceil(seconds)):
+            once(call)
+    except OutOfTime:
+        notes.append(f"did not compile in {seconds} s")
+    except torch._dynamo.exc.TorchDynamoException as error:
+        notes.append(f"did not compile: {type(error).__name__}")
+    else:
+        return {"compiled": call}
+    return {}

@@ -1,0 +1,216 @@
+"""What users call from Python, against the same code on the reference ops, and against peers."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from functools import partial
+from tempfile import mkdtemp
+
+import cv2
+import numpy as np
+import peers
+import torch
+import workloads
+from timing import Call, Row, on_reference, peak_mb, race
+from workloads import SIZES, Bench
+
+import ffx
+from ffx import labels, ops, sim
+from ffx.models import CfNet, PsmNet, Raft, Sgm
+from ffx.models.raft.network import Layout, RaftNetwork
+from ffx.models.volumes.cfnet import CfNetwork
+from ffx.models.volumes.psmnet import PsmNetwork
+from ffx.training import Recipe, Trainer
+
+RAFT, HH = "RAFT-Stereo in plain PyTorch", "SGBM HH"
+#: Each job's name, what makes ffx's call and its peers' calls, and its sizes.
+JOBS: dict[str, tuple[Callable[[Bench], dict[str, Call]], tuple[str, ...]]] = {}
+
+
+def job(name: str, *sizes: str) -> Callable:
+    return lambda make: JOBS.setdefault(name, (make, sizes or tuple(SIZES)))[0]
+
+
+def pipeline_rows(bench: Bench, wanted) -> Iterator[Row]:
+    for name, (make, sizes) in JOBS.items():
+        if bench.size not in sizes or not wanted(name):
+            continue
+        contenders = make(bench)
+        own = contenders["ffx"]
+        row = Row(
+            "python", name, bench.size, {}, peak_mb(lambda own=own: [own(), own()][1], bench.device)
+        )
+        # On two cores, the references take minutes at the large size.
+        if "eager" not in contenders and (bench.size != "large" or bench.device.type == "cuda"):
+            twin = make(bench)["ffx"]
+            contenders["eager"] = partial(on_reference, twin)
+            if isinstance(actual := make(bench)["ffx"](), torch.Tensor):
+                expected = contenders["eager"]()
+                apart = ~actual.float().isclose(expected.float(), 0.01, 1e-3, equal_nan=True)
+                row.error = float(apart.float().mean())
+        row.ms = race({k: call for k, call in contenders.items() if call}, 4 * bench.seconds)
+        yield row
+
+
+def pair(bench: Bench) -> tuple[list[np.ndarray], list[torch.Tensor], int]:
+    """Grey images, as arrays and as tensors, and the disparities to search."""
+    scene = workloads.motorcycle(bench.size)
+    greys = [cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in (scene.left, scene.right)]
+    count = max(round(2 * bench.scale), 1) * 64
+    return greys, [torch.from_numpy(grey).to(bench.device) for grey in greys], count
+
+
+def frames(bench: Bench, size=None) -> tuple[ffx.Rig, Iterator[list[torch.Tensor]]]:
+    snapshots = workloads.snapshots(size or bench.size)
+    parts = [[t.to(bench.device) for t in (s.main, s.wide, s.tof)] for s in snapshots]
+    return snapshots[0].rig, itertools.cycle(parts)
+
+
+def raft(bench: Bench) -> Call:
+    """Its time does not depend on its weights, so they are random."""
+    torch.manual_seed(0)
+    model = Raft(RaftNetwork(Layout()).eval())
+    images = [ffx.guided.Guide(image[..., None]) for image in pair(bench)[1]]
+    return lambda: model(ffx.models.Pair(*images)).disparity
+
+
+def streamed(model: str, bench: Bench, size=None, first: bool = False, wide: bool = True) -> Call:
+    rig, stream = frames(bench, size)
+    fuser = ffx.Fuser(rig, bench.device, model)
+
+    def fuse() -> torch.Tensor:
+        if first:
+            fuser.reset()
+        main, other, tof = next(stream)
+        return fuser(main, other if wide else None, tof).depth
+
+    return fuse
+
+
+@job("Streamed frame, `sgm`")
+def _(bench):
+    greys, _, count = pair(bench)
+    peer = {HH: partial(peers.sgbm("HH", count).compute, *greys)} if bench.size != "large" else {}
+    return {"ffx": streamed("sgm", bench)} | peer
+
+
+@job("Streamed frame, `lite`")
+def _(bench):
+    peer = {RAFT: partial(on_reference, raft(bench))} if bench.size != "large" else {}
+    return {"ffx": streamed("lite", bench)} | peer
+
+
+for _model in ("sgm", "lite"):
+    job(f"First frame, `{_model}`")(
+        lambda b, m=_model: {"ffx": streamed(m, b, first=True), "eager": None}
+    )
+    for _size in ((1221, 819), (4232, 2838)):
+        job("Streamed frame of {}×{}, `{}`".format(*_size, _model), "usual")(
+            lambda b, m=_model, size=_size: {"ffx": streamed(m, b, size), "eager": None}
+        )
+job("Guided ToF upsampling")(lambda bench: {"ffx": streamed("sgm", bench, wide=False)})
+
+
+@job("`decode_tof`")
+def _(bench):
+    size = bench.sides(240, 180)
+    rig = sim.make_rig(size, 0.8 * size[0], tof_scale=1)
+    distance = sim.room().render(rig.tof)[1]
+    raw = sim.raw_samples(rig.tof_sensor, distance, distance, sim.TofExposure(), torch.Generator())
+    raw = raw.to(bench.device)
+    return {"ffx": lambda: ffx.decode_tof(raw, rig).distance}
+
+
+@job("`calibrate`")
+def _(bench):
+    rig, stream = frames(bench)
+    main, wide, tof = next(stream)
+    return {"ffx": partial(ffx.calibrate, rig, main, wide, ffx.decode_tof(tof, rig))}
+
+
+@job("Rectify an RGB image")
+def _(bench):
+    rig = sim.make_rig(SIZES[bench.size], SIZES[bench.size][0], (0.1, 0.002, 0.001), wide_scale=1)
+    view, image = (
+        ffx.Rectification.between(rig.wide, rig.main).main,
+        workloads.motorcycle(bench.size).left,
+    )
+    own = partial(view.sample, torch.from_numpy(image).to(bench.device))
+    return {"ffx": own, "OpenCV map + remap": partial(peers.rectify, image, view)}
+
+
+def matching(model, mode: str | None, bench: Bench) -> dict[str, Call]:
+    greys, tensors, count = pair(bench)
+    match = partial(ffx.match_stereo, *tensors, model=model, disparity_range=(0, count - 1))
+    fits = mode == "3WAY" or (mode and bench.size != "large")
+    peer = {f"SGBM {mode}": partial(peers.sgbm(mode, count).compute, *greys)} if fits else {}
+    return {"ffx": lambda: match().disparity} | peer
+
+
+job("`match_stereo`, `sgm` with 4 paths")(partial(matching, Sgm(4), "3WAY"))
+job("`match_stereo`, `sgm`")(partial(matching, Sgm(8), "HH"))
+job("`match_stereo`, `lite`")(partial(matching, "lite", None))
+job("`match_stereo`, `raft`", "small")(lambda bench: {"ffx": raft(bench)})
+for _name, _wrapper, _network in (("psmnet", PsmNet, PsmNetwork), ("cfnet", CfNet, CfNetwork)):
+
+    @job(f"`match_stereo`, `{_name}`", "small")
+    def _(bench, wrapper=_wrapper, network=_network):
+        model, guides = (
+            wrapper(network().eval()),
+            (ffx.guided.Guide(i[..., None]) for i in pair(bench)[1]),
+        )
+        return {"ffx": partial(model, ffx.models.Pair(*guides))}
+
+
+@job("Correlation pyramid and 32 lookups", "small", "usual")
+def _(bench):
+    height, width = bench.sides(128, 192)
+    features = bench.random(2, 1, 256, height, width).detach()
+    columns = torch.arange(width, device=bench.device) - 24 * torch.rand_like(features[0, :, :1])
+
+    def looked_up(build: Callable) -> torch.Tensor:
+        look_up = build()
+        for _ in range(32):
+            samples = look_up(columns)
+        return samples
+
+    return {
+        "ffx": partial(looked_up, partial(ops.CorrelationPyramid, *features)),
+        "einsum and grid_sample": partial(
+            looked_up, lambda: partial(peers.sampled_rows, peers.pooled_rows(*features))
+        ),
+    }
+
+
+@job("16 steps of a NeRF fit", "usual")
+def _(bench):
+    return {"ffx": partial(workloads.fitter(bench.work, bench.device).learner.round, 0.9)}
+
+
+@job("Render a NeRF")
+def _(bench):
+    scene, camera = (
+        workloads.fitter(bench.work, bench.device).nerf,
+        workloads.camera(*SIZES[bench.size]),
+    )
+    eager = {} if bench.size == "small" else {"eager": None}
+    return {"ffx": lambda: scene.render(camera, fineness=1).depth} | eager
+
+
+@job("Render a triplet and its labels")
+def _(bench):
+    scene, camera = (
+        workloads.fitter(bench.work, bench.device).nerf,
+        workloads.camera(*SIZES[bench.size]),
+    )
+    return {"ffx": lambda: list(labels.render_triplets(scene, camera, [0.1])), "eager": None}
+
+
+@job("A training step of `lite`", "small", "usual")
+def _(bench):
+    crop = [side // 16 * 16 for side in bench.sides(336, 176)]
+    recipe = Recipe.load(
+        "lite", ["real_share=0", "examples=2", "pool=2", "textures=4", f"crop={crop}"]
+    )
+    return {
+        "ffx": partial(next, Trainer(recipe, mkdtemp(dir=bench.work), device=bench.device).run())
+    }

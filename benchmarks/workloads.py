@@ -1,0 +1,210 @@
+"""Simulated inputs at each size, and the calls that real work makes of each op."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import ffx
+from ffx import nerf, ops, sim
+from ffx.geometry.camera import pinhole
+from ffx.models import Lite
+
+#: Only the usual size was tuned for. The large one has ten times its pixels.
+SIZES = {"small": (253, 171), "usual": (741, 497), "large": (2343, 1572)}
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Attributes:
+    work: a folder for inputs that take long to make, and are kept.
+    seconds: to spend on timing each row.
+    compile_seconds: the longest that torch.compile may take for an op; 0 leaves it out.
+    """
+
+    device: torch.device
+    size: str
+    work: Path
+    seconds: float
+    compile_seconds: int
+
+    @property
+    def scale(self) -> float:
+        """Of each side."""
+        return SIZES[self.size][0] / SIZES["usual"][0]
+
+    def sides(self, *usual: int) -> list[int]:
+        return [round(side * self.scale) for side in usual]
+
+    def random(self, *shape: int) -> torch.Tensor:
+        return torch.randn(shape, device=self.device, requires_grad=True)
+
+
+@cache
+def motorcycle(size: str) -> sim.PhotoScene:
+    """A real pair, resized, so with disparities in proportion."""
+    whole, (width, height) = sim.motorcycle(), SIZES[size]
+    scale = width / SIZES["usual"][0]
+    left, right = (
+        cv2.resize(i[:497], (width, height), interpolation=cv2.INTER_CUBIC)
+        for i in (whole.left, whole.right)
+    )
+    disparity = cv2.resize(
+        whole.disparity[:497], (width, height), interpolation=cv2.INTER_NEAREST_EXACT
+    )
+    return replace(whole, left=left, right=right, disparity=scale * disparity)
+
+
+@cache
+def snapshots(size: str | tuple[int, int]) -> list[ffx.Snapshot]:
+    """Frames of that pair, with simulated ToF and a lens that jumps from each to the next."""
+    scene, (width, height) = motorcycle("usual"), SIZES.get(size, size)
+
+    def resized(seed: int) -> ffx.Snapshot:
+        usual = sim.capture(scene, scene.rig(), seed=seed).snapshot
+        wide = usual.rig.wide.scaled(width / usual.rig.main.size[0]).size
+        rig = replace(
+            usual.rig,
+            main=usual.rig.main.resized((width, height)),
+            wide=usual.rig.wide.resized(wide),
+        )
+        images = (
+            torch.from_numpy(cv2.resize(image.numpy(), camera.size, interpolation=cv2.INTER_CUBIC))
+            for image, camera in ((usual.main, rig.main), (usual.wide, rig.wide))
+        )
+        return ffx.Snapshot(rig, *images, usual.tof)
+
+    return [resized(seed) for seed in range(3)]
+
+
+def camera(width: int, height: int) -> ffx.Camera:
+    return ffx.Camera(
+        (width, height), pinhole(0.8 * width, 0.8 * width, (width - 1) / 2, (height - 1) / 2)
+    )
+
+
+def photos(work: Path) -> Path:
+    if not (work / "photos/transforms.json").exists():
+        sim.photograph(sim.room(), sim.sweep(camera(504, 378), 2.2, 0.4, 16), work / "photos")
+    return work / "photos"
+
+
+@cache
+def fitter(work: Path, device: torch.device) -> nerf.Fitter:
+    """At the end of a short fit."""
+    result = nerf.Fitter(
+        photos(work), work / f"fit-{device.type}", nerf.FitOptions(steps=512), device
+    )
+    for _ in result.run():
+        pass
+    result.learner.round(0.9)
+    return result
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: dict[str, tuple[int, tuple]] = {}
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        if func.namespace == "ffx":
+            name, size = func.overloadpacket.__name__, bytes_in((args, result))
+            if name == "convolve":
+                name += " {0}×{0}".format(args[1].shape[3])
+            if size > self.calls.get(name, (0,))[0]:
+                self.calls[name] = (
+                    size,
+                    tree_map_only(
+                        torch.Tensor,
+                        lambda t: t.detach().clone(memory_format=torch.contiguous_format),
+                        args,
+                    ),
+                )
+        return result
+
+
+def bytes_in(values: object) -> int:
+    return sum(leaf.nbytes for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor))
+
+
+def largest_calls(work: Callable[[], object]) -> dict[str, tuple]:
+    """The arguments of the largest call that some work makes of each op."""
+    with _Recorder() as recorder:
+        work()
+    return {name: arguments for name, (_, arguments) in recorder.calls.items()}
+
+
+def both_ways(result: torch.Tensor) -> None:
+    result.backward(torch.randn_like(result))
+
+
+def fusion(bench: Bench) -> None:
+    """The baseline shrinks as the image grows, so that each op's work grows with the pixels."""
+    (width, height), scale = SIZES[bench.size], bench.scale
+    rig = sim.make_rig((width, height), width, (0.12 / scale, 0, 0))
+    atlas = sim.Atlas.generate(8, device=bench.device)
+    snapshot = sim.capture(
+        sim.clutter(rig.main, 1.2, 4, np.random.default_rng(0), atlas), rig
+    ).snapshot
+    fuser = ffx.Fuser(snapshot.rig, bench.device, Lite(most_pixels=10**8))
+    fuser(snapshot.main, snapshot.wide, snapshot.tof)
+
+
+def networks(bench: Bench) -> None:
+    """At the sizes of RAFT-Stereo's volume, `lite`'s half-size stage and the recipes' crops."""
+    random, (height, width) = bench.random, bench.sides(128, 192)
+    columns = (
+        torch.arange(width, device=bench.device) - 6 * random(1, 1, height, width).detach().abs()
+    )
+    # The volume's rows stay as long, so that it too grows with the pixels.
+    features = random(1, 256, height, width), random(1, 256, height, min(width, 192))
+    count = height * width // 2
+    points = torch.rand(1, count, 3, device=bench.device) * columns.new_tensor([height, width, 192])
+    both_ways(ops.CorrelationPyramid(*features, 4, points, random(1, count))(columns % 192))
+    both_ways(ops.convex_upsample(random(1, 1, height, width), random(1, 144, height, width)))
+
+    half = bench.sides(249, 393)
+    columns = torch.arange(half[1], device=bench.device) - 9 * random(1, 24, *half).detach().abs()
+    both_ways(ops.correlate_at(random(1, 16, *half), random(1, 16, *half), columns))
+    sources = [n for k in range(24) for n in (k % 5, k // 5 - 2, k % 5 - 2)]
+    logits = ops.affinity(random(1, 8, *half), random(1, 5, *half), sources)
+    both_ways(ops.choose(columns, logits, 1.0)[0])
+
+    views = torch.rand(3, 1, 3, *SIZES[bench.size][::-1], device=bench.device)
+    both_ways(ops.triplet_error(*views, 20 + random(1, 1, *views.shape[3:]), True)[0])
+    quarter = bench.sides(48, 96)
+    both_ways(
+        ops.group_correlation_volume(random(1, 160, *quarter), random(1, 160, *quarter), 32, 40)
+    )
+
+
+def radiance_field(bench: Bench) -> None:
+    fit, (width, height) = fitter(bench.work, bench.device), bench.sides(160, 120)
+    learner, field = fit.learner, fit.learner.field
+    triples = math.ceil(learner.triples * bench.scale**2)
+    rays = learner.supply.draw(triples, torch.Generator(bench.device).manual_seed(0))[0].flatten(
+        0, 1
+    )
+    totals, points, features = field.trace(rays, learner.pace)
+    (grad,) = torch.autograd.grad(totals, features, torch.randn_like(totals))
+    ops.step_table(
+        field.table.clone(),
+        learner.squares.clone(),
+        points,
+        field.resolutions,
+        grad,
+        0.01,
+        0.95,
+        0.1,
+    )
+    encode = partial(ops.hash_encode, resolutions=field.resolutions)
+    both_ways(encode(points.clone().requires_grad_(), field.table.clone().requires_grad_()))
+    fit.nerf.render(camera(width, height), fineness=1)
