@@ -62,7 +62,7 @@ def _row(bench: Bench, job: str, arguments: tuple) -> Row:
         partial(getattr(torch.ops.ffx, op).default, *arguments),
         results_of(op, *arguments),
     )
-    row, contenders = Row("ops", job, bench.size, {}, peak_mb(own, device)), {"ffx": own}
+    row, contenders = Row("ops", job, bench.size, {}), {"ffx": own}
     if not (bench.size == "large" and op in _SLOW_WHEN_LARGE and device.type == "cpu"):
         expected = results_of(op, *arguments, reference=True)
         row.error = Case(op, arguments, 1e-3).strays_among(outputs, expected)
@@ -74,6 +74,7 @@ def _row(bench: Bench, job: str, arguments: tuple) -> Row:
     moved = _BYTES[op](arguments, outputs) if op in _BYTES else bytes_in((arguments, outputs))
     row.ms = race(contenders | {"copy": copying(int(moved), device)}, bench.seconds)
     flops = _FLOPS[op](arguments, outputs) if op in _FLOPS else 0
+    row.peak_mb = peak_mb(own, device)
     row.limit = max(row.ms.pop("copy"), 1000 * flops / flops_limit(device)) / row.ms["ffx"]
     return row
 

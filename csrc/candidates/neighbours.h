@@ -1,4 +1,3 @@
-// The grid has a row for each image row of the batch.
 #pragma once
 
 #include "candidates/params.h"
@@ -9,61 +8,54 @@ namespace ffx::FFX_BACKEND {
 constexpr float kGapScale = 3.f;
 constexpr float kMostUnlike = 8.f, kOutsideAffinity = -40.f;
 
-// Some pixels of a batch of planes, moved. Loads are clamped to the image.
-struct Moved {
-  int b, y, x;
-  Mask inside;
-
-  template <class At>
-  FFX_INLINE Moved(At at, int height, int down = 0, int right = 0)
-      : b(at.y / height), y(at.y % height + down), x(at.x + right) {
-    const Int column = y >= 0 && y < height ? at.columns() + right : Int{} - 1;
-    inside = (column >= 0) & (column < at.width);
-    y = clamp(y, 0, height - 1);
-  }
-
-  FFX_INLINE Float operator()(View<const float, 4> planes, int channel) const {
-    return load_clamped(planes.row(b, channel, y), x, planes.size[3]);
-  }
-};
+// A row of a batch of planes, which is clamped to the image.
+FFX_INLINE const float* row_near(View<const float, 4> planes, int b, int channel, int y) {
+  return planes.row(b, channel, clamp(y, 0, planes.size[2] - 1));
+}
 
 struct ProposeKernel : Propose {
-  template <class At>
-  FFX_INLINE void operator()(At at, int k) const {
-    const Moved here(at, maps.size[2]), there(at, maps.size[2], sources.down[k], sources.right[k]);
-    const Float value = there(maps, sources.map[k]);
-    const Float gap = value - at.load(maps.row(here.b, 0, here.y));
-    at.store(candidates.row(here.b, k, here.y), value);
-    at.store(gaps.row(here.b, k, here.y), 2.f * gap / (abs(gap) + kGapScale));
+  FFX_INLINE auto operator()(int b, int k, int y) const {
+    const float *own = maps.row(b, 0, y),
+                *source = row_near(maps, b, sources.map[k], y + sources.down[k]);
+    float *candidate = candidates.row(b, k, y), *squashed = gaps.row(b, k, y);
+    const int right = sources.right[k];
+    return [=](auto at) FFX_LAMBDA {
+      const Float value = load_clamped(source, at.x + right, at.width), gap = value - at.load(own);
+      at.store(candidate, value);
+      at.store(squashed, 2.f * gap / (abs(gap) + kGapScale));
+    };
   }
 };
 
 // Channel 4·n + i compares pixel i of each block with the first of the n-th block around it.
 struct UnlikenessKernel : Unlikeness {
-  template <class At>
-  FFX_INLINE void operator()(At at, int k) const {
-    const Moved here(at, blocks.size[2]), there(at, blocks.size[2], k / 8, k / 4 % 2);
-    Float apart{};
-    FFX_UNROLL
-    for (int c = 0; c < 3; ++c) {
-      apart += abs(at.load(blocks.row(here.b, 4 * c + k % 4, here.y)) - there(blocks, 4 * c));
-    }
-    at.store(unlikeness.row(here.b, k, here.y), 2.f * apart / (apart + 1.f));
+  FFX_INLINE auto operator()(int b, int k, int y) const {
+    const float *own = blocks.row(b, k % 4, y), *other = row_near(blocks, b, 0, y + k / 8);
+    const int64_t colour = int64_t{4} * blocks.size[2] * blocks.size[3];
+    float* result = unlikeness.row(b, k, y);
+    return [=](auto at) FFX_LAMBDA {
+      Float apart{};
+      FFX_UNROLL
+      for (int c = 0; c < 3; ++c)
+        apart += abs(at.load(own + c * colour) - at.load(other + c * colour, k / 4 % 2));
+      at.store(result, 2.f * apart / (apart + 1.f));
+    };
   }
 };
 
+// Some pixels of a row, `right` columns on and clamped to it, in each plane of an embedding.
 struct Embedded {
   Float own[kEmbedding];
 
-  FFX_INLINE Embedded(View<const float, 4> embedding, const Moved& here) {
-    const float* first = embedding.row(here.b, 0, here.y);
-    const int64_t plane = int64_t{embedding.size[2]} * embedding.size[3];
-    if (here.x >= 0 && here.x + kLanes <= embedding.size[3]) {
+  template <class At>
+  FFX_INLINE Embedded(const float* row, int64_t plane, At at, int right) {
+    const int x = at.x + right;
+    if (x >= 0 && x + kLanes <= at.width) {
       FFX_UNROLL
-      for (int c = 0; c < kEmbedding; ++c) own[c] = load(first + c * plane + here.x);
+      for (int c = 0; c < kEmbedding; ++c) own[c] = load(row + c * plane + x);
     } else {
       FFX_UNROLL
-      for (int c = 0; c < kEmbedding; ++c) own[c] = here(embedding, c);
+      for (int c = 0; c < kEmbedding; ++c) own[c] = load_clamped(row + c * plane, x, at.width);
     }
   }
 
@@ -76,14 +68,26 @@ struct Embedded {
   }
 };
 
+// Whether pixels of row y are within the image once they have moved `right`.
+template <class At>
+FFX_INLINE Mask stays_inside(At at, int y, int height, int right) {
+  const Int column = at.columns() + (y >= 0 && y < height ? right : at.width);
+  return (column >= 0) & (column < at.width);
+}
+
 struct AffinityKernel : Affinity {
-  template <class At>
-  FFX_INLINE void operator()(At at, int k) const {
-    const Moved here(at, trust.size[2]),
-        there(at, trust.size[2], sources.down[k], sources.right[k]);
-    const Float likeness = Embedded(embedding, here).likeness(Embedded(embedding, there));
-    const Float score = kMostUnlike * likeness + there(trust, sources.map[k]);
-    at.store(affinity.row(here.b, k, here.y), there.inside ? score : kOutsideAffinity);
+  FFX_INLINE auto operator()(int b, int k, int y) const {
+    const int height = trust.size[2], there = y + sources.down[k], right = sources.right[k];
+    const int64_t plane = int64_t{height} * trust.size[3];
+    const float *own = embedding.row(b, 0, y), *other = row_near(embedding, b, 0, there);
+    const float* trusted = row_near(trust, b, sources.map[k], there);
+    float* result = affinity.row(b, k, y);
+    return [=](auto at) FFX_LAMBDA {
+      const Float likeness =
+          Embedded(own, plane, at, 0).likeness(Embedded(other, plane, at, right));
+      const Float score = kMostUnlike * likeness + load_clamped(trusted, at.x + right, at.width);
+      at.store(result, stays_inside(at, there, height, right) ? score : kOutsideAffinity);
+    };
   }
 };
 
@@ -91,46 +95,49 @@ struct AffinityKernel : Affinity {
 struct AffinityBackwardKernel : AffinityBackward {
   template <class At>
   FFX_INLINE void operator()(At at) const {
-    const Moved here(at, trust.size[2]);
-    const Embedded mine(embedding, here);
+    const int height = trust.size[2], b = at.y / height, y = at.y % height;
+    const int64_t plane = int64_t{height} * at.width;
+    const Embedded mine(embedding.row(b, 0, y), plane, at, 0);
     Float grads[kEmbedding] = {};
-    const auto pull = [&](const Moved& other, Float grad) {
-      const Embedded theirs(embedding, other);
+    const auto pull = [&](int there, int right, Float given) FFX_LAMBDA {
+      const Float grad = stays_inside(at, there, height, right) ? given : 0.f;
+      const Embedded theirs(row_near(embedding, b, 0, there), plane, at, right);
       const Float strength = 2.f * grad * square(mine.likeness(theirs));
       FFX_UNROLL
       for (int c = 0; c < kEmbedding; ++c) grads[c] += strength * (theirs.own[c] - mine.own[c]);
+      return grad;
     };
     for (int m = 0; m < trust.size[1]; ++m) {
       Float grad_own_trust{};
       for (int k = 0; k < sources.count; ++k) {
         if (sources.map[k] != m) continue;
-        const Moved source(at, trust.size[2], sources.down[k], sources.right[k]);
-        const Moved taker(at, trust.size[2], -sources.down[k], -sources.right[k]);
-        const Float taken = taker.inside ? taker(grad_affinity, k) : 0.f;
-        pull(source, source.inside ? here(grad_affinity, k) : 0.f);
-        pull(taker, taken);
-        grad_own_trust += taken;
+        const int down = sources.down[k], right = sources.right[k];
+        const float *own = grad_affinity.row(b, k, y),
+                    *takers = row_near(grad_affinity, b, k, y - down);
+        prefetch(down > 0 ? own + at.x : takers + at.x, 192, 0);
+        pull(y + down, right, at.load(own));
+        grad_own_trust += pull(y - down, -right, load_clamped(takers, at.x - right, at.width));
       }
-      at.store(grad_trust.row(here.b, m, here.y), grad_own_trust);
+      at.store(grad_trust.row(b, m, y), grad_own_trust);
     }
     FFX_UNROLL
-    for (int c = 0; c < kEmbedding; ++c) at.store(grad_embedding.row(here.b, c, here.y), grads[c]);
+    for (int c = 0; c < kEmbedding; ++c) at.store(grad_embedding.row(b, c, y), grads[c]);
   }
 };
 
 template <>
 void run(const Propose& p, const Launch& launch) {
-  for_each_channel_of(launch, p.gaps.size, ProposeKernel{p});
+  for_each_channel_of(launch, p.gaps.size, 0, ProposeKernel{p});
 }
 
 template <>
 void run(const Unlikeness& p, const Launch& launch) {
-  for_each_channel_of(launch, p.unlikeness.size, UnlikenessKernel{p});
+  for_each_channel_of(launch, p.unlikeness.size, 1, UnlikenessKernel{p});
 }
 
 template <>
 void run(const Affinity& p, const Launch& launch) {
-  for_each_channel_of(launch, p.affinity.size, AffinityKernel{p});
+  for_each_channel_of(launch, p.affinity.size, 0, AffinityKernel{p});
 }
 
 template <>

@@ -56,14 +56,16 @@ struct BestMatchKernel : BestMatch {
 };
 
 struct OcclusionKernel : Occlusion {
-  template <class At>
-  FFX_INLINE void operator()(At at, int k) const {
-    const int b = at.y / hidden.size[2], y = at.y % hidden.size[2];
-    const Float candidate = at.load(candidates.row(b, k, y));
-    const Float column = to_float(at.columns()) + 1.5f - candidate * scale.data[b];
-    const Int cell = to_int(clamp(column, 0.f, nearest.size[3] - 1.f));
-    const Float lead = (gather(nearest.row(b, 0, y), cell) - candidate) * scale.data[b];
-    at.store(hidden.row(b, k, y), clamp(lead - 0.5f, 0.f, 1.f));
+  FFX_INLINE auto operator()(int b, int k, int y) const {
+    const float *offered = candidates.row(b, k, y), *covering = nearest.row(b, 0, y);
+    const float pixels = scale.data[b], last = nearest.size[3] - 1.f;
+    float* result = hidden.row(b, k, y);
+    return [=](auto at) FFX_LAMBDA {
+      const Float candidate = at.load(offered);
+      const Int cell = to_int(clamp(to_float(at.columns()) + 1.5f - candidate * pixels, 0.f, last));
+      const Float lead = (gather(covering, cell) - candidate) * pixels;
+      at.store(result, clamp(lead - 0.5f, 0.f, 1.f));
+    };
   }
 };
 
@@ -74,7 +76,7 @@ void run(const BestMatch& p, const Launch& launch) {
 
 template <>
 void run(const Occlusion& p, const Launch& launch) {
-  for_each_channel_of(launch, p.hidden.size, OcclusionKernel{p});
+  for_each_channel_of(launch, p.hidden.size, 0, OcclusionKernel{p});
 }
 
 }  // namespace ffx::FFX_BACKEND

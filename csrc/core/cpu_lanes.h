@@ -22,6 +22,7 @@
 #endif
 
 #define FFX_INLINE inline __attribute__((always_inline))
+#define FFX_LAMBDA __attribute__((always_inline))
 #define FFX_UNROLL _Pragma("GCC unroll 64")
 #define FFX_NO_UNROLL _Pragma("GCC unroll 1")
 
@@ -131,8 +132,15 @@ struct Pack {
   static constexpr int source(int i) { return (i / Size * 4 + i % Size) % kVectorBytes; }
 };
 template <int Size>
+struct PackHalves {
+  static constexpr int source(int i) { return i / 16 * 16 + Pack<Size>::source(i % 16) % 16; }
+};
+template <int Size>
 struct Unpack {
-  static constexpr int source(int i) { return i / 4 * Size + i % 4 % Size; }
+  static constexpr int source(int i) {
+    const int loaded_later = kLanes == 8 && Size == 3 && i >= 16 ? 8 : 0;  // see load_items
+    return i / 4 * Size + i % 4 % Size + loaded_later;
+  }
 };
 
 template <int Size>
@@ -151,8 +159,9 @@ FFX_INLINE Int load_items(const void* from) {
   // Part of a register, filled through memory, would stall the load that follows.
   if constexpr (Size == 1) return Int(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(read<int64_t>(from))));
   if constexpr (Size == 2) return Int(_mm256_cvtepu16_epi32(read<__m128i>(from)));
-  const auto tail = read<int64_t>(static_cast<const uint8_t*>(from) + 16);
-  const Bytes bytes = Bytes(_mm256_set_m128i(_mm_cvtsi64_si128(tail), read<__m128i>(from)));
+  // Shuffles within each half are the cheap ones, so the upper half is loaded from its own place.
+  const auto upper = read<__m128i>(static_cast<const uint8_t*>(from) + 8);
+  const Bytes bytes = Bytes(_mm256_set_m128i(upper, read<__m128i>(from)));
 #else
   Bytes bytes{};
   std::memcpy(&bytes, from, Size * kLanes);
@@ -163,9 +172,21 @@ FFX_INLINE Int load_items(const void* from) {
 
 template <int Size>
 FFX_INLINE void store_items(void* to, Int lanes, int count) {
+  if (Size == 4 && count == kLanes) return write(to, lanes);
   const Bytes bytes = shuffle<Pack<Size>>(Bytes(lanes), Bytes(lanes));
 #if defined(FFX_BACKEND_AVX512)
   _mm512_mask_storeu_epi8(to, ~uint64_t{0} >> (64 - Size * count), Register(bytes));
+#elif defined(FFX_BACKEND_AVX2)
+  if constexpr (Size == 4) {
+    _mm256_maskstore_epi32(static_cast<int*>(to), Register(lane_index() < count), Register(lanes));
+  } else if (count == kLanes) {
+    const Bytes halves = shuffle<PackHalves<Size>>(Bytes(lanes), Bytes(lanes));
+    std::memcpy(to, &halves, Size * 4);
+    const __m128i upper = _mm256_extracti128_si256(Register(halves), 1);
+    std::memcpy(static_cast<uint8_t*>(to) + Size * 4, &upper, Size * 4);
+  } else {
+    std::memcpy(to, &bytes, Size * count);
+  }
 #else
   std::memcpy(to, &bytes, Size * count);
 #endif
@@ -213,13 +234,10 @@ FFX_INLINE void prefetch(const void* from, size_t ahead, size_t bytes) {
 }
 
 // Stores the lanes, or as many as there is room for.
-FFX_INLINE void store_up_to(float* to, Float lanes, int room) {
-  if (room >= kLanes) return write(to, lanes);
-  store_items<4>(to, Int(lanes), room);
-}
-
-FFX_INLINE void store_up_to(uint8_t* to, Int lanes, int room) {
-  room >= kLanes ? store_items<1>(to, lanes, kLanes) : store_items<1>(to, lanes, room);
+template <class T>
+FFX_INLINE void store_up_to(T* to, LanesOf<T> lanes, int room) {
+  if (room >= kLanes) return store_items<sizeof(T)>(to, Int(lanes), kLanes);
+  store_items<sizeof(T)>(to, Int(lanes), room);
 }
 
 // Not atomic here: safe within a row of for_each_team_by_rows, and in for_each_in_turn.
@@ -262,6 +280,18 @@ template <class Vector>
 FFX_INLINE auto lane(const Vector& lanes, int i) {
   return lanes[i];
 }
+
+// Lanes that are wanted one at a time. Loading each from memory is quicker than extracting it.
+template <class T>
+struct Lanes {
+  alignas(kVectorBytes) T values[kLanes];
+
+  FFX_INLINE explicit Lanes(LanesOf<T> lanes) {
+    write(values, lanes);
+    asm("" : "+m"(values));
+  }
+  FFX_INLINE T operator[](int i) const { return values[i]; }
+};
 
 template <class T>
 FFX_INLINE LanesOf<T> load_clamped(const T* row, int x, int width) {

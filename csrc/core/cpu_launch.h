@@ -56,20 +56,26 @@ void parallel_for([[maybe_unused]] const Launch& launch, int count, [[maybe_unus
   for (int i = 0; i < count; ++i) body(i);
 }
 
-// Calls kernel(pixels) all over a grid. The kernel loads at most `reach` columns to either side.
+// Calls kernel(y)(pixels) all over a grid, so that what depends only on the row is worked out once.
+// The kernel loads at most `reach` columns to either side.
 template <class Kernel>
-void for_each_pixel(const Launch& launch, int height, int width, int reach, const Kernel& shared) {
+void for_each_row(const Launch& launch, int height, int width, int reach, const Kernel& kernel) {
   parallel_for(launch, height, rows_per_task(launch, height, width), [&](int y) {
-    // A private copy, which stores through the outputs cannot alias.
-    const Kernel kernel = shared;
+    // This is private, so stores through the outputs cannot alias it.
+    const auto work = kernel(y);
     for (int x = 0; x < width; x += kLanes) {
-      // With the inside in a loop of its own, what depends only on the row is worked out once.
       if (x >= reach) {
-        for (; x + kLanes + reach <= width; x += kLanes) kernel(Pixels<true>{x, y, width});
+        for (; x + kLanes + reach <= width; x += kLanes) work(Pixels<true>{x, y, width});
       }
-      if (x < width) kernel(Pixels<false>{x, y, width});
+      if (x < width) work(Pixels<false>{x, y, width});
     }
   });
+}
+
+// The same, calling kernel(pixels).
+template <class Kernel>
+void for_each_pixel(const Launch& launch, int height, int width, int reach, const Kernel& kernel) {
+  for_each_row(launch, height, width, reach, [&](int) { return kernel; });
 }
 
 // Calls kernel(pixels, kernel.locate(x, y)) all over a grid. Locating a run of pixels before

@@ -13,6 +13,7 @@
 #define FFX_UNROLL
 #define FFX_NO_UNROLL
 #endif
+#define FFX_LAMBDA
 #define FFX_INLINE __device__ __forceinline__
 
 namespace ffx::FFX_BACKEND {
@@ -46,10 +47,12 @@ FFX_INLINE LanesOf<T> load(const T* from) {
 }
 
 FFX_INLINE void prefetch(const void*, size_t, size_t) {}
-FFX_INLINE void store_up_to(float* to, Float value, int /*room*/) { *to = value; }
-FFX_INLINE void store_up_to(uint8_t* to, Int value, int /*room*/) {
-  *to = static_cast<uint8_t>(value);
+
+template <class T>
+FFX_INLINE void store_up_to(T* to, LanesOf<T> value, int /*room*/) {
+  *to = static_cast<T>(value);
 }
+
 FFX_INLINE void accumulate(float* to, Float value) { atomicAdd(to, value); }
 
 template <class T>
@@ -66,6 +69,14 @@ template <class T>
 FFX_INLINE T lane(T value, int /*i*/) {
   return value;
 }
+
+template <class T>
+struct Lanes {
+  T value;
+
+  FFX_INLINE explicit Lanes(T own) : value(own) {}
+  FFX_INLINE T operator[](int /*i*/) const { return value; }
+};
 
 template <class T>
 FFX_INLINE LanesOf<T> load_clamped(const T* row, int x, int width) {

@@ -121,11 +121,12 @@ template <class Kernel>
 struct EachPixel {
   Kernel kernel;
   int height, width;
+  bool flat;
 
   FFX_INLINE void operator()() const {
-    const int across = ceil_div(width, kWarp);
-    const int x = blockIdx.x % across * kWarp + threadIdx.x % kWarp;
-    const int y = blockIdx.x / across * kBlockWarps + threadIdx.x / kWarp;
+    const unsigned across = ceil_div(width, kWarp), item = blockIdx.x * kBlockThreads + threadIdx.x;
+    const int x = flat ? item % width : blockIdx.x % across * kWarp + threadIdx.x % kWarp;
+    const int y = flat ? item / width : blockIdx.x / across * kBlockWarps + threadIdx.x / kWarp;
     if (x < width && y < height) kernel(Pixels{x, y, width});
   }
 };
@@ -133,8 +134,24 @@ struct EachPixel {
 template <class Kernel>
 void for_each_pixel(const Launch& launch, int height, int width, int /*reach*/,
                     const Kernel& kernel) {
-  const int blocks = ceil_div(width, kWarp) * ceil_div(height, kBlockWarps);
-  launch_blocks(launch, blocks, 0, EachPixel<Kernel>{kernel, height, width});
+  // Rows that would leave much of a warp idle are laid end to end instead.
+  const int across = ceil_div(width, kWarp);
+  const bool flat = width < across * (kWarp * 3 / 4) && int64_t{height} * width < 1 << 30;
+  const int blocks =
+      flat ? ceil_div(height * width, kBlockThreads) : across * ceil_div(height, kBlockWarps);
+  launch_blocks(launch, blocks, 0, EachPixel<Kernel>{kernel, height, width, flat});
+}
+
+template <class Kernel>
+struct OfRow {
+  Kernel kernel;
+
+  FFX_INLINE void operator()(Pixels at) const { kernel(at.y)(at); }
+};
+
+template <class Kernel>
+void for_each_row(const Launch& launch, int height, int width, int reach, const Kernel& kernel) {
+  for_each_pixel(launch, height, width, reach, OfRow<Kernel>{kernel});
 }
 
 template <class Kernel>

@@ -78,7 +78,7 @@ struct Group {
 // Calls kernel(group) for each of `count` groups, with memory for so many floats.
 template <class Kernel>
 void for_each_group(const Launch& launch, int count, int floats, const Kernel& shared) {
-  parallel_for(launch, count, 1, [&](int index) {
+  parallel_for(launch, count, ceil_div(count, 32 * launch.threads), [&](int index) {
     const Kernel kernel = shared;
     void* memory = __builtin_alloca_with_align(floats * sizeof(float) + 1, 512);
     kernel(Group{index, static_cast<float*>(memory)});

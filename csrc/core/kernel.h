@@ -33,22 +33,22 @@ void for_each_pixel_of(const Launch& launch, const int (&shape)[4], const Kernel
 template <class Kernel>
 struct EachChannel {
   Kernel kernel;
-  int channels;
+  int channels, height;
 
-  template <class At>
-  FFX_INLINE void operator()(At at) const {
-    kernel(At{at.x, at.y / channels, at.width}, at.y % channels);
+  FFX_INLINE auto operator()(int row) const {
+    return kernel(row / channels / height, row % channels, row / channels % height);
   }
 };
 
-// The same, calling kernel(pixels, channel). A row is finished in one channel before the next, so
-// that the CPU streams through few planes at a time.
+// Calls kernel(b, channel, y)(pixels) all over a batch (B, C, H, W). A row is finished in every
+// channel before the next, so that the inputs that they share stay in the cache.
 template <class Kernel>
-void for_each_channel_of(const Launch& launch, const int (&shape)[4], const Kernel& kernel) {
+void for_each_channel_of(const Launch& launch, const int (&shape)[4], int reach,
+                         const Kernel& kernel) {
   const int64_t rows = int64_t{shape[0]} * shape[1] * shape[2];
   if (rows > 1 << 28) throw std::invalid_argument("the result must have at most 2^28 rows");
-  for_each_pixel(launch, static_cast<int>(rows), shape[3], 0,
-                 EachChannel<Kernel>{kernel, shape[1]});
+  for_each_row(launch, static_cast<int>(rows), shape[3], reach,
+               EachChannel<Kernel>{kernel, shape[1], shape[2]});
 }
 
 // Calls `body` with the one of `Options` that equals `value`, as a compile-time constant.

@@ -1,4 +1,4 @@
-// The heart of convex upsampling. The grid has a row for each image row of the batch.
+// The heart of convex upsampling.
 #pragma once
 
 #include "core/precision.h"
@@ -12,13 +12,14 @@ template <class T>
 struct Blend {
   Float weight[kBlendTaps], value{};
 
+  // `logits` is the first tap's row, and the others follow `apart` values on.
   template <class At>
-  FFX_INLINE Blend(const Blending& p, At at, int b, int y, int s, const Float (&taps)[kBlendTaps]) {
-    const int positions = p.logits.size[1] / kBlendTaps;
+  FFX_INLINE Blend(At at, const T* logits, int64_t apart, const Float (&taps)[kBlendTaps]) {
     Float greatest = splat(-kHuge), total{};
     FFX_UNROLL
     for (int k = 0; k < kBlendTaps; ++k) {
-      weight[k] = decode<T>(at.load(p.logits.as<T>().row(b, k * positions + s, y)));
+      prefetch(logits + k * apart + at.x, 128, 0);
+      weight[k] = decode<T>(at.load(logits + k * apart));
       greatest = max(weight[k], greatest);
     }
     FFX_UNROLL
@@ -34,15 +35,17 @@ struct Blend {
 
 template <class T>
 struct BlendKernel : SoftmaxBlend {
-  template <class At>
-  FFX_INLINE void operator()(At at) const {
-    const int b = at.y / taps.size[2], y = at.y % taps.size[2];
-    Float values[kBlendTaps];
-    FFX_UNROLL
-    for (int k = 0; k < kBlendTaps; ++k) values[k] = at.load(taps.row(b, k, y));
-    for (int s = 0; s < blended.size[1]; ++s) {
-      at.store(blended.row(b, s, y), Blend<T>(*this, at, b, y, s, values).value);
-    }
+  FFX_INLINE auto operator()(int b, int s, int y) const {
+    const int64_t plane = int64_t{taps.size[2]} * taps.size[3], apart = plane * blended.size[1];
+    const float* first_tap = taps.row(b, 0, y);
+    const T* own = logits.as<T>().row(b, s, y);
+    float* result = blended.row(b, s, y);
+    return [=](auto at) FFX_LAMBDA {
+      Float values[kBlendTaps];
+      FFX_UNROLL
+      for (int k = 0; k < kBlendTaps; ++k) values[k] = at.load(first_tap + k * plane);
+      at.store(result, Blend<T>(at, own, apart, values).value);
+    };
   }
 };
 
@@ -51,17 +54,19 @@ struct BlendBackwardKernel : SoftmaxBlendBackward {
   template <class At>
   FFX_INLINE void operator()(At at) const {
     const int b = at.y / taps.size[2], y = at.y % taps.size[2], positions = grad_blended.size[1];
+    const int64_t apart = int64_t{positions} * taps.size[2] * taps.size[3];
     Float values[kBlendTaps], grads[kBlendTaps] = {};
     FFX_UNROLL
     for (int k = 0; k < kBlendTaps; ++k) values[k] = at.load(taps.row(b, k, y));
     for (int s = 0; s < positions; ++s) {
-      const Blend<T> blend(*this, at, b, y, s, values);
+      const Blend<T> blend(at, logits.as<T>().row(b, s, y), apart, values);
       const Float grad = at.load(grad_blended.row(b, s, y));
       FFX_UNROLL
       for (int k = 0; k < kBlendTaps; ++k) {
         grads[k] += grad * blend.weight[k];
-        at.store(grad_logits.as<T>().row(b, k * positions + s, y),
-                 encode<T>(grad * blend.weight[k] * (values[k] - blend.value)));
+        T* result = grad_logits.as<T>().row(b, s, y) + k * apart;
+        prefetch(result + at.x, 128, 0);
+        at.store(result, encode<T>(grad * blend.weight[k] * (values[k] - blend.value)));
       }
     }
     FFX_UNROLL
@@ -69,21 +74,18 @@ struct BlendBackwardKernel : SoftmaxBlendBackward {
   }
 };
 
-template <template <class> class Kernel, class Params>
-void run_blend(const Params& p, const Launch& launch) {
+template <>
+void run(const SoftmaxBlend& p, const Launch& launch) {
   with_precision(p.logits.precision, [&](auto zero) {
-    for_each_pixel_of(launch, p.taps.size, Kernel<decltype(zero)>{p});
+    for_each_channel_of(launch, p.blended.size, 0, BlendKernel<decltype(zero)>{p});
   });
 }
 
 template <>
-void run(const SoftmaxBlend& p, const Launch& launch) {
-  run_blend<BlendKernel>(p, launch);
-}
-
-template <>
 void run(const SoftmaxBlendBackward& p, const Launch& launch) {
-  run_blend<BlendBackwardKernel>(p, launch);
+  with_precision(p.logits.precision, [&](auto zero) {
+    for_each_pixel_of(launch, p.taps.size, BlendBackwardKernel<decltype(zero)>{p});
+  });
 }
 
 }  // namespace ffx::FFX_BACKEND

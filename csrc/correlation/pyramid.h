@@ -1,23 +1,35 @@
 // Pooling a stored volume along its rows, and looking up all of its levels at once.
 #pragma once
 
+#include "core/group.h"
 #include "correlation/between.h"
 
 namespace ffx::FFX_BACKEND {
 
-// The grid has a row for each left pixel.
+// A group takes some rows through all the levels, so that the volume is read from memory once.
 template <class T>
-struct HalveKernel {
-  const T* from;
-  T* to;
-  int from_stride, to_stride;
+struct PoolKernel : PoolVolume {
+  static constexpr int kRows = 16;
+  int rows;
 
-  template <class At>
-  FFX_INLINE void operator()(At at) const {
-    const T* pairs = from + int64_t{at.y} * from_stride;
-    const Float low = decode<T>(load_clamped(pairs, 2 * at.x, 2 * at.width));
-    const Float high = decode<T>(load_clamped(pairs, 2 * at.x + kLanes, 2 * at.width));
-    at.store(to + int64_t{at.y} * to_stride, encode<T>(0.5f * pair_sums(low, high)));
+  FFX_INLINE void operator()(const Group& group) const {
+    const int64_t first = int64_t{group.index} * kRows;
+    const int count = min(kRows, rows - group.index * kRows), to_stride = coarse.size[3];
+    int from_stride = volume.size[3];
+    const T* from = volume.as<T>().data + first * from_stride;
+    T* to = coarse.as<T>().data + first * to_stride;
+    for (int level = 1; level < levels; ++level) {
+      const int length = volume.size[3] >> level;
+      group.each_team(count, [&](int row) {
+        const T* pairs = from + row * from_stride;
+        for (int x = team_offset(); x < length; x += kTeamLanes) {
+          const Float low = decode<T>(load_clamped(pairs, 2 * x, 2 * length));
+          const Float high = decode<T>(load_clamped(pairs, 2 * x + kLanes, 2 * length));
+          store_up_to(to + row * to_stride + x, encode<T>(0.5f * pair_sums(low, high)), length - x);
+        }
+      });
+      from = to, from_stride = to_stride, to += length;
+    }
   }
 };
 
@@ -25,13 +37,9 @@ template <>
 void run(const PoolVolume& p, const Launch& launch) {
   with_precision(p.volume.precision, [&](auto zero) {
     using T = decltype(zero);
-    const auto [batch, height, width, columns] = p.volume.size;
-    HalveKernel<T> kernel{p.volume.as<T>().data, p.coarse.as<T>().data, columns, p.coarse.size[3]};
-    for (int level = 1; level < p.levels; ++level) {
-      for_each_pixel(launch, batch * height * width, columns >> level, 0, kernel);
-      kernel = {kernel.to, kernel.to + (columns >> level), kernel.to_stride, kernel.to_stride};
-    }
-    if (p.levels == 1) clear(launch, p.coarse.data, p.coarse.as<T>().count() * sizeof(T));
+    if (p.levels == 1) return clear(launch, p.coarse.data, p.coarse.as<T>().count() * sizeof(T));
+    const int rows = p.volume.size[0] * p.volume.size[1] * p.volume.size[2];
+    for_each_group(launch, ceil_div(rows, PoolKernel<T>::kRows), 0, PoolKernel<T>{p, rows});
   });
 }
 

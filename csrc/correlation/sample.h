@@ -1,6 +1,7 @@
 // A team takes one pixel, with its lanes along the channels.
 #pragma once
 
+#include "core/quad.h"
 #include "correlation/between.h"
 
 namespace ffx::FFX_BACKEND {
@@ -26,29 +27,44 @@ struct Row {
 
 // A team would spend most of its time on summing so few channels, so here a lane takes a pixel.
 struct SlimSampleKernel : SampleCorrelation {
-  template <class At>
-  FFX_INLINE void operator()(At at, int k) const {
-    const int b = at.y / left.size[1], y = at.y % left.size[1], last = right.size[2] - 1;
-    const float *owns = left.as<float>().row(b, y, at.x), *others = right.as<float>().row(b, y, 0);
-    const Float column = clamp(at.load(columns.row(b, k, y)), -2.f, last + 2.f);
-    const Int first = to_int(floor(column));
-    // Two neighbours that lie within the row, whose weights are zero if they are not the right two.
-    const Int start = clamp(first, 0, last - 1), offset = start * kChannelStep;
-    const Float weight[2] = {max(1.f - abs(column - to_float(start)), 0.f),
-                             max(1.f - abs(column - to_float(start + 1)), 0.f)};
-    const int pixels = at.is_whole() ? kLanes : at.width - at.x;
-    const auto products = [&](int i) __attribute__((always_inline)) {
-      const float *own = owns + min(i, pixels - 1) * kChannelStep,
-                  *other = others + lane(offset, i);
-      Float sums[2] = {};
-      FFX_UNROLL
-      for (int c = 0; c < 2 * kChannelStep; c += kLanes) {
-        const Float product = load(own + c % kChannelStep) * load(other + c);
-        sums[c / kChannelStep] = c % kChannelStep ? sums[c / kChannelStep] + product : product;
-      }
-      return lane(weight[0], i) * sums[0] + lane(weight[1], i) * sums[1];
+#ifdef FFX_GPU_SOURCE
+  // A thread's loads are 64 bytes from its neighbour's, so wide ones save three in four requests.
+  static constexpr int kRun = 4;
+  static FFX_INLINE Quad load_run(const float* from) { return load_quad(from); }
+  static FFX_INLINE Float products(Quad a, Quad b) { return dot(a, b); }
+#else
+  static constexpr int kRun = kLanes;
+  static FFX_INLINE Float load_run(const float* from) { return load(from); }
+  static FFX_INLINE Float products(Float a, Float b) { return a * b; }
+#endif
+
+  FFX_INLINE auto operator()(int b, int k, int y) const {
+    const float *owns = left.as<float>().row(b, y, 0), *others = right.as<float>().row(b, y, 0);
+    const float* wanted = columns.row(b, k, y);
+    float* result = samples.row(b, k, y);
+    const int last = right.size[2] - 1;
+    return [=](auto at) FFX_LAMBDA {
+      const Float column = clamp(at.load(wanted), -2.f, last + 2.f);
+      // Two neighbours within the row, whose weights are zero if they are not the right two.
+      const Float start = clamp(floor(column), 0.f, last - 1.f);
+      const Lanes<int32_t> offset(to_int(start) * kChannelStep);
+      const Lanes<float> before(max(1.f - abs(column - start), 0.f));
+      const Lanes<float> after(max(1.f - abs(column - start - 1.f), 0.f));
+      const int pixels = at.is_whole() ? kLanes : at.width - at.x;
+      at.store(result, totals([&](int i) FFX_LAMBDA {
+                 const float* own = owns + (int64_t{at.x} + min(i, pixels - 1)) * kChannelStep;
+                 const float* other = others + offset[i];
+                 Float sum{};
+                 FFX_UNROLL
+                 for (int c = 0; c < kChannelStep; c += kRun) {
+                   const auto mixed = before[i] * load_run(other + c) +
+                                      after[i] * load_run(other + kChannelStep + c);
+                   sum = c ? sum + products(load_run(own + c), mixed)
+                           : products(load_run(own), mixed);
+                 }
+                 return sum;
+               }));
     };
-    at.store(samples.row(b, k, y), totals(products));
   }
 };
 
@@ -129,8 +145,10 @@ inline bool is_slim(const Sampling& p) {
 
 template <>
 void run(const SampleCorrelation& p, const Launch& launch) {
-  if (is_slim(p) && p.right.size[2] > 1 && p.right.size[2] < 1 << 24) {
-    return for_each_channel_of(launch, p.columns.size, SlimSampleKernel{p});
+  const auto address = [](const Floats<4>& view) { return reinterpret_cast<uintptr_t>(view.data); };
+  const bool is_aligned = (address(p.left) | address(p.right)) % sizeof(Quad) == 0;
+  if (is_slim(p) && is_aligned && p.right.size[2] > 1 && p.right.size[2] < 1 << 24) {
+    return for_each_channel_of(launch, p.columns.size, 0, SlimSampleKernel{p});
   }
   with_precision(p.left.precision, [&](auto zero) {
     const int* size = p.left.size;

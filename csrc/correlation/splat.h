@@ -62,7 +62,7 @@ void run(const Splat& p, const Launch& launch) {
 
 template <>
 void run(const SplatBackward& p, const Launch& launch) {
-  for_each_in_turn(launch, static_cast<int>(p.weights.count()), SplatBackwardKernel{p});
+  for_each_item(launch, static_cast<int>(p.weights.count()), SplatBackwardKernel{p});
 }
 
 }  // namespace ffx::FFX_BACKEND

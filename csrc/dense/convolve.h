@@ -166,7 +166,7 @@ class Convolution {
                         p.addend.data ? p.addend.row(b, output, y >> halving) : nullptr, output,
                         min(kRows, height - y)};
       for (int x = 0; x < count; x += kBlockWidth) {
-        const auto look_ahead = [&](int r) __attribute__((always_inline)) {
+        const auto look_ahead = [&](int r) FFX_LAMBDA {
           for (int n = 0; n < kOutputs; ++n) {
             ask_for(place.result, n * plane + r * width + first + x);
             if (!place.addend) continue;

@@ -5,25 +5,27 @@
 namespace ffx::FFX_BACKEND {
 
 struct DropUnsupportedKernel : DropUnsupported {
-  template <class At>
-  FFX_INLINE void operator()(At at) const {
-    const Int own_colour = at.load(colour.row(at.y));
-    const Float own = at.load(value.row(at.y));
-    const float per_colour = 1.f / colour_scale;
-    Float agreeing{}, all{};
-    FFX_UNROLL
-    for (int i = 0; i < 25; ++i) {
-      const Tap tap = read_tap<2>(*this, at, i, own_colour, per_colour);
-      agreeing += (tap.weight > 0.f) & (abs(tap.value - own) <= tolerance) ? tap.affinity : 0.f;
-      all += tap.affinity;
-    }
-    at.store(kept.row(at.y), agreeing > least_share * all ? at.load(weight.row(at.y)) : 0.f);
+  FFX_INLINE auto operator()(int y) const {
+    const Window<2> window(*this, y);
+    const float near = tolerance, least = least_share;
+    float* result = kept.row(y);
+    return [=](auto at) FFX_LAMBDA {
+      const Tap own = window.read(at, Window<2>::kTaps / 2);
+      Float agreeing{}, all{};
+      FFX_UNROLL
+      for (int i = 0; i < Window<2>::kTaps; ++i) {
+        const Tap tap = window.read(at, i);
+        agreeing += (tap.weight > 0.f) & (abs(tap.value - own.value) <= near) ? tap.affinity : 0.f;
+        all += tap.affinity;
+      }
+      at.store(result, agreeing > least * all ? own.weight : 0.f);
+    };
   }
 };
 
 template <>
 void run(const DropUnsupported& p, const Launch& launch) {
-  for_each_pixel(launch, p.kept.size[0], p.kept.size[1], 2 * p.spacing, DropUnsupportedKernel{p});
+  for_each_row(launch, p.kept.size[0], p.kept.size[1], 2 * p.spacing, DropUnsupportedKernel{p});
 }
 
 }  // namespace ffx::FFX_BACKEND

@@ -5,19 +5,18 @@
 namespace ffx::FFX_BACKEND {
 
 template <int Radius>
-struct GuidedMedianKernel : GuidedMedian {
-  static constexpr int kTaps = (2 * Radius + 1) * (2 * Radius + 1);
-  static constexpr int kMostHalvings = 12;
+struct GuidedMedianRow {
+  static constexpr int kTaps = Window<Radius>::kTaps, kMostHalvings = 12;
+  Window<Radius> window;
+  float tolerance, *filtered, *support;
 
   template <class At>
   FFX_INLINE void operator()(At at) const {
-    const Int own_colour = at.load(colour.row(at.y));
-    const float per_colour = 1.f / colour_scale;
     Float values[kTaps], weights[kTaps];
     Float total{}, affinities{}, low = splat(kHuge), high = splat(-kHuge);
     FFX_UNROLL
     for (int tap = 0; tap < kTaps; ++tap) {
-      const Tap read = read_tap<Radius>(*this, at, tap, own_colour, per_colour);
+      const Tap read = window.read(at, tap);
       const Mask counts = (read.weight > 0.f) & is_finite(read.value);
       values[tap] = counts ? read.value : kNaN;
       weights[tap] = counts ? read.affinity * read.weight : 0.f;
@@ -53,8 +52,15 @@ struct GuidedMedianKernel : GuidedMedian {
       near_offset += near ? weights[tap] * offset : 0.f;
     }
     const Float mean = median + near_offset / max(near_weight, kTiny);
-    at.store(filtered.row(at.y), total > 0.f ? mean : at.load(value.row(at.y)));
-    at.store(support.row(at.y), near_weight / affinities);
+    at.store(filtered, total > 0.f ? mean : window.read(at, kTaps / 2).value);
+    at.store(support, near_weight / affinities);
+  }
+};
+
+template <int Radius>
+struct GuidedMedianKernel : GuidedMedian {
+  FFX_INLINE GuidedMedianRow<Radius> operator()(int y) const {
+    return {{*this, y}, tolerance, filtered.row(y), support.row(y)};
   }
 };
 
@@ -62,7 +68,7 @@ template <>
 void run(const GuidedMedian& p, const Launch& launch) {
   with_constant<1, 2>(p.radius, [&](auto radius) {
     const int* size = p.value.size;
-    for_each_pixel(launch, size[0], size[1], radius() * p.spacing, GuidedMedianKernel<radius()>{p});
+    for_each_row(launch, size[0], size[1], radius() * p.spacing, GuidedMedianKernel<radius()>{p});
   });
 }
 

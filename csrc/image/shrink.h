@@ -7,6 +7,8 @@ namespace ffx::FFX_BACKEND {
 
 template <int Channels>
 struct ShrinkKernel : Shrink {
+  float share = 1.f / (factor * factor);
+
   struct Sum {
     Int channel[3];
     Int seen;
@@ -66,10 +68,13 @@ struct ShrinkKernel : Shrink {
       }
     }
 
-    const float share = 1.f / (factor * factor);
     Int packed{};
     FFX_UNROLL
-    for (int c = 0; c < 3; ++c) packed |= to_int(to_float(sum.channel[c]) * share + 0.5f) << 8 * c;
+    for (int c = 0; c < 3; ++c) {
+      const Int mean =
+          factor == 1 ? sum.channel[c] : to_int(to_float(sum.channel[c]) * share + 0.5f);
+      packed |= mean << 8 * c;
+    }
     const Float luma = to_float(77 * sum.channel[0] + 150 * sum.channel[1] + 29 * sum.channel[2]);
     at.store(colour.row(at.y), packed);
     at.store(grey.row(at.y), sum.seen != 0 ? luma * (share / 256) : kNaN);

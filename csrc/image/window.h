@@ -10,16 +10,36 @@ struct Tap {
   Float affinity;  // how like the centre's its colour is, from just above 0 to 1
 };
 
-// Tap `index`, in reading order, of the window of that radius.
-template <int Radius, class At>
-FFX_INLINE Tap read_tap(const GuidedWindow& p, At at, int index, Int own_colour, float per_colour) {
-  constexpr int kSide = 2 * Radius + 1;
-  constexpr float kLeastAffinity = 1e-3f;  // so that a pixel unlike any tap is still filled
-  const int y = clamp(at.y + (index / kSide - Radius) * p.spacing, 0, p.value.size[0] - 1);
-  const int dx = (index % kSide - Radius) * p.spacing;
-  const Float unlike = to_float(byte_distance(at.load(p.colour.row(y), dx), own_colour));
-  return {at.load(p.value.row(y), dx), at.load(p.weight.row(y), dx),
-          falloff(unlike * per_colour) + kLeastAffinity};
-}
+// The rows of a window, for the pixels of one row.
+template <int Radius>
+struct Window {
+  static constexpr int kSide = 2 * Radius + 1, kTaps = kSide * kSide;
+  const float *values, *weights;
+  const int32_t* colours;
+  int rows[kSide], spacing;
+  float per_colour;
+
+  FFX_INLINE Window(const GuidedWindow& p, int y)
+      : values(p.value.data),
+        weights(p.weight.data),
+        colours(p.colour.data),
+        spacing(p.spacing),
+        per_colour(1.f / p.colour_scale) {
+    FFX_UNROLL
+    for (int i = 0; i < kSide; ++i) {
+      rows[i] = clamp(y + (i - Radius) * spacing, 0, p.value.size[0] - 1) * p.value.size[1];
+    }
+  }
+
+  // Taps are in reading order.
+  template <class At>
+  FFX_INLINE Tap read(At at, int index) const {
+    constexpr float kLeastAffinity = 1e-3f;  // so that a pixel unlike any tap is still filled
+    const int row = rows[index / kSide], dx = (index % kSide - Radius) * spacing;
+    const Int apart = byte_distance(at.load(colours + row, dx), at.load(colours + rows[Radius]));
+    return {at.load(values + row, dx), at.load(weights + row, dx),
+            falloff(to_float(apart) * per_colour) + kLeastAffinity};
+  }
+};
 
 }  // namespace ffx::FFX_BACKEND

@@ -26,8 +26,8 @@ class PathStep {
   // Advances the vector of candidates that starts at i, and returns what the path adds to them.
   FFX_INLINE Bytes advance(int i, bool is_last, Bytes cost, Bytes step_penalty) {
     const Bytes next = is_last ? all_bytes(255) : read<Bytes>(costs_ + i + kVectorBytes);
-    const Bytes neighbour = min(shuffle<Window<kVectorBytes - 1>>(previous_, current_),
-                                shuffle<Window<1>>(current_, next));
+    const Bytes neighbour = min(shuffle<Slide<kVectorBytes - 1>>(previous_, current_),
+                                shuffle<Slide<1>>(current_, next));
     const Bytes penalty =
         path_penalty(current_, add_saturating(neighbour, step_penalty), least_, jump_);
     write(costs_ + i, cost + penalty);

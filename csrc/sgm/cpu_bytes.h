@@ -65,7 +65,7 @@ FFX_INLINE int least_of(Bytes x) { return least_of(Shorts(min(x, Bytes(UnsignedS
 
 // A window that starts `Start` bytes into two vectors.
 template <int Start>
-struct Window {
+struct Slide {
   static constexpr int source(int i) { return i + Start; }
 };
 

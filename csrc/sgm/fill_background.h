@@ -17,8 +17,12 @@ struct FillBackgroundKernel : FillBackground {
       const int furthest = min(reach, side ? at.width - 1 - at.x : at.x + kLanes - 1);
       for (int step = 1; step <= furthest && any(found != found); ++step) {
         const int x = side ? at.x + step : at.x - step;
-        const Mask take = (found != found) & (load_clamped(weights, x, at.width) > 0.f);
-        found = take ? load_clamped(values, x, at.width) : found;
+        const Mask weighted = load_clamped(weights, x, at.width) > 0.f;
+        found = (found != found) & weighted ? load_clamped(values, x, at.width) : found;
+        // In a wide gap, the steps between two empty runs of lanes would find nothing either.
+        const int beyond = side ? x + kLanes : x - kLanes;
+        if (kLanes > 1 && !any(weighted | (load_clamped(weights, beyond, at.width) > 0.f)))
+          step += kLanes - 1;
       }
       least = min(found, least);
     }

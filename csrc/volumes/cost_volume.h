@@ -33,27 +33,27 @@ struct Partners {
 
 struct CostVolumeKernel : CostVolume {
   // The grid has a row for each of the volume's, or for each pair of them in a concatenation.
-  template <class At>
-  FFX_INLINE void operator()(const At& at) const {
+  FFX_INLINE auto operator()(int row) const {
     const int channels = left.size[1], parts = groups ? groups : channels, depth = shifts.size[1];
-    const int y = at.y % left.size[2], slice = at.y / left.size[2], d = slice % depth;
-    const int part = slice / depth % parts, batch = slice / depth / parts;
-    const Partners partners(at, shifts.row(batch, d, y));
-    if (groups == 0) {
-      const Float own = at.load(left.row(batch, part, y));
-      at.store(volume + volume_row(batch, part, d, y), !mask_left        ? own
-                                                       : partners.inside ? own
-                                                                         : Float{});
-      at.store(volume + volume_row(batch, channels + part, d, y),
-               partners.of(right.row(batch, part, y)));
-      return;
-    }
-    const int each = channels / groups;
-    Float sum{};
-    for (int c = part * each; c < (part + 1) * each; ++c) {
-      sum += at.load(left.row(batch, c, y)) * partners.of(right.row(batch, c, y));
-    }
-    at.store(volume + volume_row(batch, part, d, y), sum * (1.f / each));
+    const int y = row % left.size[2], slice = row / left.size[2], d = slice % depth;
+    const int part = slice / depth % parts, batch = slice / depth / parts, each = channels / parts;
+    const float *owns = left.row(batch, part * each, y), *others = right.row(batch, part * each, y);
+    const int32_t* shift = shifts.row(batch, d, y);
+    const int64_t plane = int64_t{left.size[2]} * left.size[3];
+    float* result = volume + volume_row(batch, part, d, y);
+    const bool is_joined = groups == 0, is_masked = mask_left;
+    return [=](auto at) FFX_LAMBDA {
+      const Partners partners(at, shift);
+      if (is_joined) {
+        const Float own = at.load(owns);
+        at.store(result, !is_masked ? own : partners.inside ? own : Float{});
+        return at.store(result + plane * depth * channels, partners.of(others));
+      }
+      Float sum{};
+      for (int c = 0; c < each; ++c)
+        sum += at.load(owns + c * plane) * partners.of(others + c * plane);
+      at.store(result, sum * (1.f / each));
+    };
   }
 };
 
@@ -61,7 +61,7 @@ template <>
 void run(const CostVolume& p, const Launch& launch) {
   const int* size = p.shifts.size;
   const int rows = size[0] * (p.groups ? p.groups : p.left.size[1]) * size[1] * size[2];
-  for_each_pixel(launch, rows, size[3], 0, CostVolumeKernel{p});
+  for_each_row(launch, rows, size[3], 0, CostVolumeKernel{p});
 }
 
 struct CostVolumeBackwardKernel : CostVolumeBackward {
@@ -74,6 +74,7 @@ struct CostVolumeBackwardKernel : CostVolumeBackward {
     Float total{};
     for (int d = 0; d < shifts.size[1]; ++d) {
       const Partners partners(at, shifts.row(batch, d, y));
+      prefetch(grad + volume_row(batch, c / each, d, y) + at.x, 128, 0);
       const Float wanted = at.load(grad + volume_row(batch, c / each, d, y)) * (1.f / each);
       float* other = right_grad.row(batch, c, y);
       if (groups) {

@@ -29,11 +29,11 @@ from ffx.labels.alignment import align
 from ffx.labels.contact_sheet import write_contact_sheet
 from ffx.labels.proxies import sgm_labels
 from ffx.labels.triplets import (
-    DEPTH_FINENESS,
     Triplet,
     choose_baselines,
     rectified,
     render_triplets,
+    render_with_depth,
     trusted,
 )
 from ffx.nerf import Nerf
@@ -190,9 +190,8 @@ class SceneLabeller:
         source, target = Path(view.path).parent, self.folder / SNAPSHOTS / view.name
         if not source.is_dir():
             raise FileNotFoundError(f"{source}: this snapshot has moved since the scene was fitted")
-        seen = self.nerf.render(view.camera, fineness=1)
+        seen, depth = render_with_depth(self.nerf, view.camera)
         sure = trusted(seen.image(), seen.ao, self.options.ao_threshold)
-        depth = self.nerf.render(view.camera, fineness=DEPTH_FINENESS).depth
         io.write_npy(target / LABELLED_DEPTH, depth.where(sure, torch.nan))
         io.write_npy((target / LABELLED_DEPTH).with_name("ao.npy"), seen.ao)
         for path in filter(Path.is_file, source.iterdir()):

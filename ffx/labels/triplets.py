@@ -11,12 +11,11 @@ from torch import Tensor
 
 from ffx.geometry import Camera
 from ffx.geometry.camera import pinhole, rigid_transform
-from ffx.nerf import Nerf
+from ffx.nerf import Nerf, Rendering
 
 #: The disparity of near things, as shares of the width. They are in the paper's ratios, 1 : 3 : 5.
 _NEAR_DISPARITIES = 0.02, 0.06, 0.1
-#: Depth is rendered once more with finer steps, which AO and colour don't need.
-DEPTH_FINENESS = 3
+_DEPTH_FINENESS = 3
 #: Texture is a standard deviation of so many grey levels, within this share of the image's size.
 _LEAST_CONTRAST, _TEXTURE_REACH = 0.9, 0.017
 
@@ -73,14 +72,16 @@ def choose_baselines(nerf: Nerf) -> tuple[float, ...]:
     return tuple(float(f"{share / np.median(per_baseline):.2g}") for share in _NEAR_DISPARITIES)
 
 
+def render_with_depth(nerf: Nerf, camera: Camera) -> tuple[Rendering, Tensor]:
+    """Depth is rendered once more with finer steps, which AO and colour don't need."""
+    return nerf.render(camera, fineness=1), nerf.render(camera, fineness=_DEPTH_FINENESS).depth
+
+
 def render_triplets(nerf: Nerf, camera: Camera, baselines: Sequence[float]) -> Iterator[Triplet]:
     """For a camera without distortion. All views have the centre's exposure."""
     if camera.fisheye or camera.distortion.any():
         raise ValueError("a triplet's camera must have no distortion, or its rows won't line up")
-    centre, depth = (
-        nerf.render(camera, fineness=1),
-        nerf.render(camera, fineness=DEPTH_FINENESS).depth,
-    )
+    centre, depth = render_with_depth(nerf, camera)
     for baseline in baselines:
         moves = (rigid_transform(np.zeros(3), np.array([x, 0, 0])) for x in (baseline, -baseline))
         left, right = (
