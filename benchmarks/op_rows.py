@@ -16,6 +16,9 @@ from ffx.selfcheck import Case, results_of
 #: The references of these would take minutes or tens of gigabytes at the large size.
 _SLOW_WHEN_LARGE = ("sgm", "cast_rays", "best_match", "render_rays", "march_rays")
 
+#: Their references loop over rows, shapes or steps, which the compiler does not finish unrolling.
+_TOO_LONG_TO_COMPILE = ("sgm", "cast_rays", "render_rays", "tof_unwrap")
+
 #: The least floating-point operations, where there are enough to matter beside the bytes.
 _FLOPS = {
     "convolve": lambda a, out: (
@@ -67,7 +70,7 @@ def _row(bench: Bench, job: str, arguments: tuple) -> Row:
         expected = results_of(op, *arguments, reference=True)
         row.error = Case(op, arguments, 1e-3).strays_among(outputs, expected)
         contenders["eager"] = partial(REFERENCES[op], *arguments)
-        if bench.compile_seconds:
+        if bench.compile_seconds and op not in _TOO_LONG_TO_COMPILE:
             contenders |= _compiled(op, arguments, bench.compile_seconds, row.notes)
     if op in peers.OPS and device.type == "cpu":
         contenders["OpenCV"] = peers.OPS[op](*arguments)

@@ -31,7 +31,8 @@ def job(name: str, *sizes: str) -> Callable:
 
 
 def pipeline_rows(bench: Bench, wanted) -> Iterator[Row]:
-    for name, (make, sizes) in JOBS.items():
+    for name, (unseeded, sizes) in JOBS.items():
+        make = partial(_seeded, unseeded)
         if bench.size not in sizes or not wanted(name):
             continue
         contenders = make(bench)
@@ -51,6 +52,11 @@ def pipeline_rows(bench: Bench, wanted) -> Iterator[Row]:
         yield row
 
 
+def _seeded(make: Callable, bench: Bench) -> dict[str, Call]:
+    torch.manual_seed(0)
+    return make(bench)
+
+
 def pair(bench: Bench) -> tuple[list[np.ndarray], list[torch.Tensor], int]:
     """Grey images, as arrays and as tensors, and the disparities to search."""
     scene = workloads.motorcycle(bench.size)
@@ -67,7 +73,6 @@ def frames(bench: Bench, size=None) -> tuple[ffx.Rig, Iterator[list[torch.Tensor
 
 def raft(bench: Bench) -> Call:
     """Its time does not depend on its weights, so they are random."""
-    torch.manual_seed(0)
     model = Raft(RaftNetwork(Layout()).eval())
     images = [ffx.guided.Guide(image[..., None]) for image in pair(bench)[1]]
     return lambda: model(ffx.models.Pair(*images)).disparity
@@ -211,6 +216,6 @@ def _(bench):
     recipe = Recipe.load(
         "lite", ["real_share=0", "examples=2", "pool=2", "textures=4", f"crop={crop}"]
     )
-    return {
-        "ffx": partial(next, Trainer(recipe, mkdtemp(dir=bench.work), device=bench.device).run())
-    }
+    steps = Trainer(recipe, mkdtemp(dir=bench.work), device=bench.device).run()
+    next(steps)  # which makes the examples
+    return {"ffx": partial(next, steps)}

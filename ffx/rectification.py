@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -46,8 +47,7 @@ class View:
 
     def on(self, device: torch.device, base: Camera | None = None) -> LiveView:
         """As tensors, for points in the frame of `base`, which is by default its own camera."""
-        optics = Optics.of(self.camera, base or self.camera, device)
-        return LiveView.of(optics, self.size, torch.tensor(self.pixel_from_ray, device=device))
+        return _on_device(self, device, base or self.camera)
 
     def project(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Points (..., 3) in the camera's frame to pixels (..., 2) and inverse depth (...)."""
@@ -124,6 +124,12 @@ class Rectification:
         mirror = np.array([[-1, 0, self.main.size[0] - 1], [0, 1, 0], [0, 0, 1]])
         main, wide = (replace(view, K=mirror @ view.K) for view in (self.main, self.wide))
         return Rectification(main, wide, -self.focal_baseline)
+
+
+@lru_cache(maxsize=8)
+def _on_device(view: View, device: torch.device, base: Camera) -> LiveView:
+    matrix = torch.tensor(view.pixel_from_ray, device=device)
+    return LiveView.of(Optics.of(view.camera, base, device), view.size, matrix)
 
 
 def _turn_onto(offset: Matrix) -> tuple[Matrix, float]:

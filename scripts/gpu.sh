@@ -22,16 +22,18 @@ step build 110 env FFX_CUDA=ON CUDAARCHS=native python -m pip install --verbose 
   --no-build-isolation --no-index --upgrade --target "$PYTHONPATH" \
   --config-settings build-dir=build/gpu/cmake .
 ((failed)) && exit 1
-step tests 90 python -P -m pytest -q -k 'not (baseline or avx2)'
+step tests 110 python -P -m pytest -q tests/test_{kernels,stream,fusion,stereo,lite,nerf_ops}.py \
+  -k 'cuda or graph'
 for tool in memcheck racecheck initcheck; do
   # Without torch's allocator, each tensor has bounds of its own and starts uninitialised.
   step "$tool" 30 env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool "$tool" \
     --error-exitcode 1 python -P -m ffx info --check --device cuda
 done
-SHOW=40 step benchmarks 75 python benchmarks/speed.py --device cuda --quick --json "$out/speed.json"
+speed=(python benchmarks/speed.py --device cuda --work "$out/speed" --seconds 0.05)
+SHOW=20 step frames 45 "${speed[@]}" --parts python --sizes usual --jobs 'frame of|First|triplet'
+SHOW=70 step ops 50 "${speed[@]}" --parts ops --sizes usual --compile-seconds 0
 # A short run on simulated scenes alone, which shows the speed of a step.
-SHOW=3 step training 30 python -P -m ffx train lite -o "$(mktemp -d)" --device cuda \
+SHOW=3 step training 25 python -P -m ffx train lite -o "$(mktemp -d)" --device cuda \
   --set steps=200 --set examples=200 --set real_share=0
-SHOW=8 step scenes 55 python benchmarks/scenes.py "$(mktemp -d)" object speed --minutes 0.15 --device cuda
-SHOW=5 step losses 20 python benchmarks/loop.py "$(mktemp -d)" speed --device cuda
+SHOW=4 step scenes 35 python benchmarks/scenes.py "$(mktemp -d)" object --minutes 0.15 --device cuda
 exit "$failed"

@@ -20,7 +20,7 @@ struct ProposeKernel : Propose {
     float *candidate = candidates.row(b, k, y), *squashed = gaps.row(b, k, y);
     const int right = sources.right[k];
     return [=](auto at) FFX_LAMBDA {
-      const Float value = load_clamped(source, at.x + right, at.width), gap = value - at.load(own);
+      const Float value = at.load(source, right), gap = value - at.load(own);
       at.store(candidate, value);
       at.store(squashed, 2.f * gap / (abs(gap) + kGapScale));
     };
@@ -49,22 +49,16 @@ struct Embedded {
 
   template <class At>
   FFX_INLINE Embedded(const float* row, int64_t plane, At at, int right) {
-    const int x = at.x + right;
-    if (x >= 0 && x + kLanes <= at.width) {
-      FFX_UNROLL
-      for (int c = 0; c < kEmbedding; ++c) own[c] = load(row + c * plane + x);
-    } else {
-      FFX_UNROLL
-      for (int c = 0; c < kEmbedding; ++c) own[c] = load_clamped(row + c * plane, x, at.width);
-    }
+    FFX_UNROLL
+    for (int c = 0; c < kEmbedding; ++c) own[c] = at.load(row + c * plane, right);
   }
 
   // From 1 for an equal embedding towards 0.
   FFX_INLINE Float likeness(const Embedded& other) const {
-    Float squares = splat(kMostUnlike);
+    Float squares[4] = {splat(kMostUnlike)};
     FFX_UNROLL
-    for (int c = 0; c < kEmbedding; ++c) squares += square(own[c] - other.own[c]);
-    return kMostUnlike / squares;
+    for (int c = 0; c < kEmbedding; ++c) squares[c % 4] += square(own[c] - other.own[c]);
+    return kMostUnlike / ((squares[0] + squares[1]) + (squares[2] + squares[3]));
   }
 };
 
@@ -85,7 +79,7 @@ struct AffinityKernel : Affinity {
     return [=](auto at) FFX_LAMBDA {
       const Float likeness =
           Embedded(own, plane, at, 0).likeness(Embedded(other, plane, at, right));
-      const Float score = kMostUnlike * likeness + load_clamped(trusted, at.x + right, at.width);
+      const Float score = kMostUnlike * likeness + at.load(trusted, right);
       at.store(result, stays_inside(at, there, height, right) ? score : kOutsideAffinity);
     };
   }
@@ -116,7 +110,7 @@ struct AffinityBackwardKernel : AffinityBackward {
                     *takers = row_near(grad_affinity, b, k, y - down);
         prefetch(down > 0 ? own + at.x : takers + at.x, 192, 0);
         pull(y + down, right, at.load(own));
-        grad_own_trust += pull(y - down, -right, load_clamped(takers, at.x - right, at.width));
+        grad_own_trust += pull(y - down, -right, at.load(takers, -right));
       }
       at.store(grad_trust.row(b, m, y), grad_own_trust);
     }
@@ -127,7 +121,7 @@ struct AffinityBackwardKernel : AffinityBackward {
 
 template <>
 void run(const Propose& p, const Launch& launch) {
-  for_each_channel_of(launch, p.gaps.size, 0, ProposeKernel{p});
+  for_each_channel_of(launch, p.gaps.size, p.sources.reach, ProposeKernel{p});
 }
 
 template <>
@@ -137,12 +131,13 @@ void run(const Unlikeness& p, const Launch& launch) {
 
 template <>
 void run(const Affinity& p, const Launch& launch) {
-  for_each_channel_of(launch, p.affinity.size, 0, AffinityKernel{p});
+  for_each_channel_of(launch, p.affinity.size, p.sources.reach, AffinityKernel{p});
 }
 
 template <>
 void run(const AffinityBackward& p, const Launch& launch) {
-  for_each_pixel_of(launch, p.trust.size, AffinityBackwardKernel{p});
+  const int* size = p.trust.size;
+  for_each_pixel(launch, size[0] * size[2], size[3], p.sources.reach, AffinityBackwardKernel{p});
 }
 
 }  // namespace ffx::FFX_BACKEND

@@ -11,6 +11,7 @@ constexpr int kEmbedding = 8, kFeatures = 16;
 struct Sources {
   int count;
   int map[kMostChoices], down[kMostChoices], right[kMostChoices];
+  int reach;  // the longest step along a row
 };
 
 struct Propose {

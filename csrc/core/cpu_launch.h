@@ -15,7 +15,7 @@ struct Pixels {
 
   template <int Size>
   FFX_INLINE Int load_bytes(const void* row, int dx = 0) const {
-    if constexpr (Inside) {
+    if (Inside || (x + dx >= 0 && x + dx + kLanes <= width)) {
       return load_items<Size>(static_cast<const uint8_t*>(row) + int64_t{x + dx} * Size);
     }
     return load_items_at_edge<Size>(row, x + dx, width);

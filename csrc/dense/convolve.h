@@ -148,10 +148,16 @@ class Convolution {
     auto* staged = static_cast<float*>(__builtin_alloca_with_align(bytes, 512));
     const int count = ceil_div(min(stretch, width - first), kLanes) * kLanes;
     const int top = y * p.stride - p.padding, left = first * p.stride - p.padding;
-    const float* planes[kMostChannels];
+    // A pointwise filter can read the rows in place, if their last lanes have a row to run on into.
+    const bool in_place = side == 1 && p.stride == 1 && p.padding == 0 && !p.relu_before &&
+                          y + 1 < height && width >= kLanes;
+    const float *planes[kMostChannels], *rows[9 * kMostChannels];
     for (int c = 0; c < channels; ++c) {
       planes[c] = p.parts[sources[c].part].row(b, sources[c].channel, 0);
-      stage(planes[c], top, left, count, staged + c * (depth / channels) * pitch);
+      if (!in_place) stage(planes[c], top, left, count, staged + c * (depth / channels) * pitch);
+    }
+    for (int i = 0; i < depth; ++i) {
+      rows[i] = in_place ? planes[i] + int64_t{y} * width + first : staged + i * pitch;
     }
 
     // Far more rows are in play than the processor's prefetcher can follow. So each multiplication
@@ -183,8 +189,8 @@ class Convolution {
           Float sums[kPlanes][kOutputs][kVectors];
           for (int k = 0; k < kPlanes; ++k) {
             if (k < kRows) look_ahead(k);
-            multiply<vectors()>(weights_of(block) + k * depth * kTaps * kOutputs,
-                                staged + k * depth * pitch + x, sums[k]);
+            multiply<vectors()>(weights_of(block) + k * depth * kTaps * kOutputs, rows,
+                                k * depth * pitch + x, sums[k]);
           }
           first + x + 2 * kBlockWidth <= width ? finish<vectors(), true>(sums, place, first + x)
                                                : finish<vectors(), false>(sums, place, first + x);
@@ -211,16 +217,17 @@ class Convolution {
   }
 
   template <int Vectors>
-  FFX_INLINE void multiply(const float* weights, const float* staged,
+  FFX_INLINE void multiply(const float* weights, const float* const* rows, int64_t x,
                            Float (&result)[kOutputs][kVectors]) const {
     Float sums[kOutputs][Vectors] = {};
     FFX_NO_UNROLL
-    for (int i = 0; i < depth; ++i, staged += pitch) {
+    for (int i = 0; i < depth; ++i) {
+      const float* row = (Winograd ? rows[0] + i * pitch : rows[i]) + x;
       FFX_UNROLL
       for (int tap = 0; tap < kTaps; ++tap, weights += kOutputs) {
         Float values[Vectors];
         FFX_UNROLL
-        for (int v = 0; v < Vectors; ++v) values[v] = load(staged + tap + v * kLanes);
+        for (int v = 0; v < Vectors; ++v) values[v] = load(row + tap + v * kLanes);
         FFX_UNROLL
         for (int n = 0; n < kOutputs; ++n) {
           FFX_UNROLL

@@ -34,6 +34,33 @@ struct Cell {
     return blend(level);
   }
 
+  // Each of the first bytes, rounded.
+  template <int Channels>
+  FFX_INLINE Int blend_pixels(const Int (&pixels)[4]) const {
+#ifdef FFX_X86
+    // Two channels to a lane, with seven bits for the fraction of a level.
+    const auto weights = [](Float share) {
+      const Int fixed = to_int(share * 32767.f);
+      return Register(fixed | fixed << 16);
+    };
+    const auto mix = [](Register from, Register to, Register share) {
+      return FFX_X86(add_epi16)(from, FFX_X86(mulhrs_epi16)(FFX_X86(sub_epi16)(to, from), share));
+    };
+    const auto blend_two = [&](auto fixed) {
+      const Register x = weights(across), upper = mix(fixed(0), fixed(1), x);
+      return (Int(mix(upper, mix(fixed(2), fixed(3), x), weights(below))) + 0x400040) & 0x7f807f80;
+    };
+    const Int even = blend_two([&](int i) { return Register((pixels[i] & 0xff00ff) << 7); }) >> 7;
+    if constexpr (Channels == 1) return even;
+    return even | blend_two([&](int i) { return Register(pixels[i] >> 1 & 0x7f807f80); }) << 1;
+#else
+    Int pixel{};
+    FFX_UNROLL
+    for (int c = 0; c < Channels; ++c) pixel |= to_int(blend_channel(pixels, c) + 0.5f) << 8 * c;
+    return pixel;
+#endif
+  }
+
   FFX_INLINE Float nearest(const Float (&at)[4]) const {
     return below > 0.5f ? (across > 0.5f ? at[3] : at[2]) : (across > 0.5f ? at[1] : at[0]);
   }
@@ -73,18 +100,24 @@ FFX_INLINE bool permute_corners(const uint8_t* pixels, int height, int width, co
 #endif
 
 #ifndef FFX_GPU_SOURCE
+// Two of each vector's even lanes in turn, which stays within 128 bits.
+struct LowHalves {
+  static constexpr int source(int i) { return i / 4 * 4 + i % 2 * 2 + (i & 2 ? kLanes : 0); }
+};
+
 // One plain load brings a pixel and its right neighbour, which is quicker than gathering each.
 template <int Size>
-FFX_INLINE void load_pairs(const uint8_t* pixels, const Int& index, Int& own, Int& beside) {
+FFX_INLINE void load_pairs(const uint8_t* pixels, const Lanes<int32_t>& offset, Int& own,
+                           Int& beside) {
   using Pairs = uint64_t __attribute__((vector_size(kVectorBytes)));
   Pairs low{}, high{};
   FFX_UNROLL
   for (int i = 0; i < kLanes / 2; ++i) {
-    low[i] = read<uint64_t>(pixels + index[i] * Size);
-    high[i] = read<uint64_t>(pixels + index[i + kLanes / 2] * Size);
+    low[i] = read<uint64_t>(pixels + uint32_t(offset[i / 2 * 4 + i % 2]));
+    high[i] = read<uint64_t>(pixels + uint32_t(offset[i / 2 * 4 + i % 2 + 2]));
   }
-  own = shuffle<EveryOther<0>>(Int(low), Int(high));
-  beside = shuffle<EveryOther<0>>(Int(low >> 8 * Size), Int(high >> 8 * Size));
+  own = Int(shuffle<LowHalves>(Float(low), Float(high)));
+  beside = Int(shuffle<LowHalves>(Float(low >> 8 * Size), Float(high >> 8 * Size)));
 }
 #endif
 
@@ -103,8 +136,9 @@ FFX_INLINE void fetch_corners(const uint8_t* pixels, int height, int width, cons
   const Int index = cell.row * width + cell.column;
 #if !defined(FFX_GPU_SOURCE) && !defined(FFX_BACKEND_AVX512)
   if (width > 1 && !any((index + cell.down) * Size > height * width * Size - 8)) {
-    load_pairs<Size>(pixels, index, corners[0], corners[1]);
-    load_pairs<Size>(pixels + cell.down * Size, index, corners[2], corners[3]);
+    const Lanes<int32_t> offset(index * Size);
+    load_pairs<Size>(pixels, offset, corners[0], corners[1]);
+    load_pairs<Size>(pixels + cell.down * Size, offset, corners[2], corners[3]);
     return;
   }
 #endif

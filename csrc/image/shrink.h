@@ -5,6 +5,28 @@
 
 namespace ffx::FFX_BACKEND {
 
+FFX_INLINE Float luma(const Int (&levels)[3]) {
+  return to_float(77 * levels[0] + 150 * levels[1] + 29 * levels[2]) * (1.f / 256);
+}
+
+// At a factor of 1 there is nothing to average.
+template <int Channels>
+struct RepackKernel : Shrink {
+  FFX_INLINE auto operator()(int y) const {
+    const uint8_t* pixels = image.row(y);
+    const bool* was_seen = seen.data ? seen.row(y) : nullptr;
+    int32_t* colours = colour.row(y);
+    float* greys = grey.row(y);
+    return [=](auto at) FFX_LAMBDA {
+      const Int pixel =
+          at.template load_bytes<Channels>(pixels) * (Channels == 1 ? 0x010101 : 1) & 0xffffff;
+      const Int levels[3] = {pixel & 255, pixel >> 8 & 255, pixel >> 16};
+      at.store(colours, pixel);
+      at.store(greys, (was_seen ? at.load(was_seen) : Int{} + 1) != 0 ? luma(levels) : kNaN);
+    };
+  }
+};
+
 template <int Channels>
 struct ShrinkKernel : Shrink {
   float share = 1.f / (factor * factor);
@@ -46,11 +68,8 @@ struct ShrinkKernel : Shrink {
   FFX_INLINE void operator()(At at) const {
     const int height = image.size[0], width = image.size[1];
     Sum sum{{}, Int{} + 1};
-    if (factor == 1) {
-      sum.add(at.template load_bytes<Channels>(image.row(at.y)));
-      if (seen.data) sum.seen = at.load(seen.row(at.y));
-    } else if (kLanes > 1 && (factor == 2 || factor == 4 || factor == 8) &&
-               (at.x + kLanes) * factor <= width) {
+    if (kLanes > 1 && (factor == 2 || factor == 4 || factor == 8) &&
+        (at.x + kLanes) * factor <= width) {
       const int x = at.x * factor, top = at.y * factor;
       const Packed p = factor == 2   ? add_blocks<2>(x, top)
                        : factor == 4 ? add_blocks<4>(x, top)
@@ -71,20 +90,19 @@ struct ShrinkKernel : Shrink {
     Int packed{};
     FFX_UNROLL
     for (int c = 0; c < 3; ++c) {
-      const Int mean =
-          factor == 1 ? sum.channel[c] : to_int(to_float(sum.channel[c]) * share + 0.5f);
-      packed |= mean << 8 * c;
+      packed |= to_int(to_float(sum.channel[c]) * share + 0.5f) << 8 * c;
     }
-    const Float luma = to_float(77 * sum.channel[0] + 150 * sum.channel[1] + 29 * sum.channel[2]);
     at.store(colour.row(at.y), packed);
-    at.store(grey.row(at.y), sum.seen != 0 ? luma * (share / 256) : kNaN);
+    at.store(grey.row(at.y), sum.seen != 0 ? luma(sum.channel) * share : kNaN);
   }
 };
 
 template <>
 void run(const Shrink& p, const Launch& launch) {
   with_constant<1, 3, 4>(p.image.size[2], [&](auto channels) {
-    for_each_pixel(launch, p.grey.size[0], p.grey.size[1], 0, ShrinkKernel<channels()>{p});
+    const int height = p.grey.size[0], width = p.grey.size[1];
+    if (p.factor == 1) return for_each_row(launch, height, width, 0, RepackKernel<channels()>{p});
+    for_each_pixel(launch, height, width, 0, ShrinkKernel<channels()>{p});
   });
 }
 

@@ -17,11 +17,7 @@ struct RectifyKernel : Rectify {
     Int corners[4];
     fetch_corners<Channels>(image.data, image.size[0], image.size[1], cell, corners);
 
-    Int pixel{};
-    FFX_UNROLL
-    for (int c = 0; c < Channels; ++c) {
-      pixel |= to_int(cell.blend_channel(corners, c) + 0.5f) << 8 * c;
-    }
+    const Int pixel = cell.blend_pixels<Channels>(corners);
     at.template store_bytes<Channels>(rectified.row(at.y), pixel);
     at.store(seen.row(at.y), cell.inside ? 1 : 0);
   }

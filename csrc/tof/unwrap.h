@@ -97,15 +97,25 @@ struct SettleKernel : TofUnwrap {
   FFX_INLINE void operator()(At at) const {
     const float per_step = 1.f / periods[finest];
     Float guess[kTaps], trust[kTaps], misfit{}, energy{};
-    FFX_UNROLL
-    for (int tap = 0; tap < kTaps; ++tap) {
+    const auto read = [&](int plane, int tap) FFX_LAMBDA {
       const int ring = tap / 8, spacing = ring == 0 ? 1 : ring == 1 ? 3 : ring == 2 ? 9 : kReach;
       const int place = tap % 8 + (tap % 8 >= 4), dx = (place % 3 - 1) * spacing;
       const int y = clamp(at.y + (place / 3 - 1) * spacing, 0, guesses.size[1] - 1);
-      guess[tap] = at.load(guesses.row(kGuess, y), dx) * per_step;
-      trust[tap] = at.load(guesses.row(kTrust, y), dx);
-      misfit += at.load(guesses.row(kMisfit, y), dx);
-      energy += at.load(guesses.row(kEnergy, y), dx);
+      return at.load(guesses.row(plane, y), dx);
+    };
+    // With all four planes' loads in flight at once, a GPU would have registers for few threads.
+    FFX_NO_UNROLL
+    for (int ring = 0; ring < kRings; ++ring) {
+      FFX_UNROLL
+      for (int i = 0; i < 8; ++i) {
+        misfit += read(kMisfit, 8 * ring + i);
+        energy += read(kEnergy, 8 * ring + i);
+      }
+    }
+    FFX_UNROLL
+    for (int tap = 0; tap < kTaps; ++tap) {
+      guess[tap] = read(kGuess, tap) * per_step;
+      trust[tap] = read(kTrust, tap);
     }
     const Float own_energy = at.load(guesses.row(kEnergy, at.y));
     const Float glare = clamp(misfit * (1 / (0.3f * kTaps)), 0.f, 1.f) * (0.0625f / kTaps) *

@@ -1,5 +1,7 @@
 """The `ffx` command. Each command imports torch only once it runs, so that --help is quick."""
 
+import atexit
+import gc
 import sys
 import warnings
 
@@ -7,6 +9,8 @@ import typer
 
 from ffx.cli import demo, evaluate, export, fuse, info, labels, nerf, rig, stereo, tof, train
 from ffx.cli.common import USER_ERRORS, complain
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 app = typer.Typer(
     help="Metric depth from a ToF sensor, a wide camera and a main camera with a floating lens.",
@@ -32,6 +36,9 @@ app.add_typer(nerf.app, name="nerf")
 
 
 def main() -> None:
+    # Looking for garbage among torch's many objects would slow both start-up and exit.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")

@@ -1,4 +1,4 @@
-"""Rectified views of a fixed size, which turn and shift as main's calibration does."""
+"""Rectified views of a fixed size, which turn, zoom and shift as main's calibration does."""
 
 from collections.abc import Callable
 
@@ -15,8 +15,10 @@ from ffx.replay import decide, is_generous
 from ffx.tof_points import TofPoints
 
 SURE_TOF = 0.7
-#: The views' spare border in a stream, as a share of main's longer side.
-_BORDER = 0.006
+#: The views' spare border in a stream, as shares of main's longer side: the least and the most.
+_LEAST_BORDER, _MOST_BORDER = 0.008, 0.06
+#: A lens that moves so far, in metres, turns the baseline and with it the views.
+_LENS_TRAVEL = 0.001
 
 
 class Framing:
@@ -27,10 +29,12 @@ class Framing:
     def __init__(self, rig: Rig, main: Camera, optics: Optics, nearest: float, spare: bool) -> None:
         wide, device = rig.camera("wide"), optics.lens.device
         main_from_wide = main.camera_from_rig @ wide.rig_from_camera
-        reach = 1.1 * main.focal * float(np.linalg.norm(main_from_wide[:3, 3]))
+        baseline = max(float(np.linalg.norm(main_from_wide[:3, 3])), 1e-9)
+        reach = 1.1 * main.focal * baseline
         self._ceiling = 0.25 * max(main.size) / reach
         self._nearest = min(nearest * (1.25 if spare else 1), self._ceiling)
-        self._border = round(_BORDER * max(main.size)) if spare else 0
+        border = min(_LEAST_BORDER + 0.7 * main.floating * _LENS_TRAVEL / baseline, _MOST_BORDER)
+        self._border = round(border * max(main.size)) if spare else 0
         laid_out = Rectification.between(main, wide, reach * self._nearest, self._border)
         self.views = laid_out.with_main_on_left()
 
@@ -59,8 +63,10 @@ class Framing:
 
     def following(self, main: Optics) -> LiveViews:
         main_from_wide = main.camera_from_base @ self._base_from_wide
+        zoom, shift, _ = self._alignment(main)
         intrinsics = self._intrinsics.clone()
-        intrinsics[:2, 2] += (self._first_corners - self._corners_in_view(main)).mean(1)
+        intrinsics[:2] *= zoom
+        intrinsics[:2, 2] += shift
         pixel_from_ray, size = intrinsics @ self._turn(main), self.views.main.size
         return LiveViews(
             LiveView.of(main, size, pixel_from_ray),
@@ -76,8 +82,14 @@ class Framing:
         scaled = self._intrinsics @ self._turn(main) @ main.distorted_from_pixel @ self._corners
         return scaled[:2] / scaled[2].clamp_min(0.3)
 
+    def _alignment(self, main: Optics) -> tuple[Tensor, Tensor, Tensor]:
+        """The zoom and shift that bring main's corners back to their places, and what is left."""
+        first, now = self._first_corners, self._corners_in_view(main)
+        zoom = first.std(1).sum() / now.std(1).sum()
+        moved = first - zoom * now
+        return zoom, moved.mean(1), (moved - moved.mean(1, keepdim=True)).abs().amax()
+
     def _suits(self, main: Optics, nearest: Tensor) -> Tensor:
-        moved = self._corners_in_view(main) - self._first_corners
-        covers = (moved - moved.mean(1, keepdim=True)).abs().amax() <= self._border + 0.5
+        covers = self._alignment(main)[2] <= self._border + 0.5
         ratio = nearest.clamp_max(self._ceiling) / self._nearest
         return covers & (ratio < 1.1) & (ratio > 0.5)

@@ -26,7 +26,7 @@ class Stream(Generic[Result]):
         self.reset()
 
     def reset(self) -> None:
-        self._tape, self._graph = Tape(), None
+        self._tape, self._graph = Tape(generous=not self.wait), None
         self._kind: Hashable = None
         self._verdict: _Verdict | None = None
 

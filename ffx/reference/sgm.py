@@ -178,7 +178,7 @@ def _winners(
     before, own, after = costs.gather(2, around).unbind(2)
     fraction = 0.5 * (before - after) / (before.maximum(after) - own).clamp_min(2)
     candidate = best + fraction.clamp(-0.49, 0.49)
-    trust = torch.where(own + before.minimum(after) == 0, 0.1, 1)
+    trust = torch.where(own + before.minimum(after) == 0, 0.1, 1.0)
 
     column = best + torch.arange(totals.shape[1], device=totals.device)
     seen = left_seen & right_seen.gather(1, column)

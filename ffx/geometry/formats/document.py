@@ -33,7 +33,7 @@ class Document:
         if text.startswith("{"):
             return cls(read_json(path, LARGEST_FILE), str(path))
         try:
-            return cls(_parse(text), str(path))
+            return cls(_parse("\n".join(text.splitlines())), str(path))
         except (yaml.YAMLError, ElementTree.ParseError, RecursionError) as error:
             raise ValueError(f"{path}: truncated, or not valid YAML or XML: {error}") from None
 

@@ -29,10 +29,16 @@ def contradicts_tof(disparity: Tensor, evidence: Evidence) -> Tensor:
     found = evidence.maps[:, ::2, ::_STEP, ::_STEP]
     extremes = torch.cat([found.amax(1, True), -found.amin(1, True)], 1)
     coverage = evidence.weights[:, 2:, ::_STEP, ::_STEP]
-    for window, padding in (((_WINDOW, 1), (_WINDOW // 2, 0)), ((1, _WINDOW), (0, _WINDOW // 2))):
-        extremes = functional.max_pool2d(extremes, window, 1, padding)
-        coverage = functional.avg_pool2d(coverage, window, 1, padding)
+    for axis, padding in ((2, (0, 0, _WINDOW // 2, _WINDOW // 2)), (3, (_WINDOW // 2,) * 2)):
+        extremes = _windows(functional.pad(extremes, padding, value=-torch.inf), axis).amax(0)
+        coverage = _windows(functional.pad(coverage, padding), axis).mean(0)
     limits = torch.where(coverage > _SURE_TOF, extremes + _MARGIN * evidence.unit, torch.inf)
     height, width = disparity.shape[2:]
     limits = functional.interpolate(limits, scale_factor=_STEP)[..., :height, :width]
     return (disparity > limits[:, :1]) | (disparity < -limits[:, 1:])
+
+
+def _windows(planes: Tensor, axis: int) -> Tensor:
+    """Stacked shifts, which torch reduces several times faster than it pools."""
+    length = planes.shape[axis] - _WINDOW + 1
+    return torch.stack([planes.narrow(axis, start, length) for start in range(_WINDOW)])
