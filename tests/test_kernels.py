@@ -128,6 +128,34 @@ def test_refuses_each_wrong_tensor(op):
                     operator(op)(*arguments[:index], wrong, *arguments[index + 1 :])
 
 
+@pytest.mark.parametrize("op", REFERENCES)
+def test_no_number_or_index_can_crash_a_kernel(kernel_device, op):
+    def spoilt(value):
+        if isinstance(value, torch.Tensor) and value.dtype == torch.int32:
+            return [value.flip(-1), -value, value + 2**30, torch.full_like(value, -(2**31))]
+        if isinstance(value, list) and not isinstance(value[0], torch.Tensor):
+            return [
+                [],
+                value[1:],
+                value * 40,
+                *([number, *value[1:]] for number in spoilt(value[0])),
+            ]
+        return {
+            int: [-(2**31), -1, 0, 1, 3, 2**31 - 1, 2**40],
+            float: [-1.0, 0.0, 1e-44, 1e38, torch.nan, torch.inf],
+        }.get(type(value), [])
+
+    arguments = cases_of(op, (2, 3))[-1].on(kernel_device)
+    refusals = 0
+    for index, value in enumerate(arguments):
+        for wrong in spoilt(value):
+            try:
+                assert operator(op)(*arguments[:index], wrong, *arguments[index + 1 :])
+            except (ValueError, RuntimeError):
+                refusals += 1
+    assert refusals or not any(type(value) is int for value in arguments)
+
+
 def test_error_names_the_argument_and_both_shapes():
     with pytest.raises(ValueError, match=r"weight must be of shape \[4, 5\], got \[4, 6\]"):
         ops.fill_background(torch.ones(4, 5), torch.ones(4, 6), 3)

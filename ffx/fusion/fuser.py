@@ -76,11 +76,18 @@ class Fuser:
         for name in ("wide", "tof"):
             if getattr(rig, name) and rig.camera(name).floating:
                 raise ValueError(f"only the main camera may float, but the rig's {name!r} does")
-        self.rig, self.model = rig, load_model(model, weights)
         self.device = None if device is None else ops.resolve_device(device)
-        self._settings = Settings(rig, self.model, amplitude_scale, repair)
+        self._settings = Settings(rig, load_model(model, weights), amplitude_scale, repair)
         self._stream: Stream[Fused] = Stream(wait, self._settings.replayable)
         self._start: Tensor | None = None
+
+    @property
+    def rig(self) -> Rig:
+        return self._settings.rig
+
+    @property
+    def model(self) -> StereoModel:
+        return self._settings.model
 
     def reset(self) -> None:
         """Forgets the last frame, so that the next starts from the factory calibration."""
@@ -105,9 +112,8 @@ class Fuser:
             tof_frames(tof, len(main)),
         )
         frames = tuple(self._fuse(*frame) for frame in zip(*parts, strict=True))
-        depth, confidence = map(
-            torch.stack, zip(*((f.depth, f.confidence) for f in frames), strict=True)
-        )
+        depth = torch.stack([frame.depth for frame in frames])
+        confidence = torch.stack([frame.confidence for frame in frames])
         return replace(frames[-1], depth=depth, confidence=confidence, frames=frames)
 
     def model_inputs(
@@ -140,10 +146,8 @@ class Fuser:
 
         parts = (tof.depth, tof.amplitude, tof.confidence) if isinstance(tof, TofDepth) else tof
         start = None if self._start is None else self._start.to(main.device)
-        has_drifted, began = (
-            start is not None and not self.rig.camera("main").floating,
-            time.perf_counter(),
-        )
+        has_drifted = start is not None and not self.rig.camera("main").floating
+        began = time.perf_counter()
         with torch.no_grad():
             fused, held = self._stream(step, (main, wide, parts), start, has_drifted)
         depth, confidence, source, finding = fused

@@ -26,8 +26,12 @@ class Stream(Generic[Result]):
         self.reset()
 
     def reset(self) -> None:
-        self._tape, self._graph = Tape(generous=not self.wait), None
         self._kind: Hashable = None
+        self._start_afresh(generous=not self.wait)
+
+    def _start_afresh(self, generous: bool) -> None:
+        self._tape = Tape(generous=generous)
+        self._graph: Graph | None = None
         self._verdict: _Verdict | None = None
 
     def __call__(
@@ -64,7 +68,7 @@ class Stream(Generic[Result]):
                     return result, held
                 if held:
                     return result, None
-            self._tape, self._graph, self._verdict = Tape(generous=True), None, None
+            self._start_afresh(generous=True)
         with playing(self._tape):
             return step(*arguments), None
 
@@ -83,8 +87,8 @@ class Stream(Generic[Result]):
         if not (self.capturable and _looking_costs(device)):
             return checked(*arguments)
         if self._graph is None:
-            self._graph = Graph(checked, arguments, device)  # type: ignore[assignment]
-        return self._graph(arguments)  # type: ignore[misc]
+            self._graph = Graph(checked, arguments, device)
+        return self._graph(arguments)
 
 
 class Graph:

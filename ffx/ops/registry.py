@@ -22,7 +22,6 @@ REFERENCES: dict[str, Callable[..., Any]] = {}
 #: The names of those that have a gradient.
 GRADIENTS: set[str] = set()
 
-
 Buffers = dict[str, Buffer]
 
 
