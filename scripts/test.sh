@@ -21,7 +21,7 @@ FFX_EMULATE_CUDA=ON python -m pip install --quiet --no-deps --upgrade --target "
 export PYTHONPATH=$build/site FFX_REQUIRE="emulated ${FFX_REQUIRE:-}"
 if [[ ${FFX_SANITIZE:-OFF} == ON ]]; then
   LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)"
-  export LD_PRELOAD ASAN_OPTIONS=detect_leaks=0
+  export LD_PRELOAD ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
 fi
 # -P keeps the checkout's own ffx/ off the path, so that the tests see what was installed.
 python -P -m pytest "$@"

@@ -16,6 +16,7 @@ from torch import Tensor
 from ffx.ops.backends import native
 
 _HUGE_PAGE_BYTES = 2**21
+_LONGEST_AXIS = 2**28
 _LEAST_POOLED_BYTES, _MOST_KEPT_BYTES = 2**17, 2**27
 _kept = threading.local()
 
@@ -35,6 +36,10 @@ class Buffer(NamedTuple):
 
     def allocate_for_kernel(self, like: Tensor) -> Tensor:
         """Large ones go on huge pages, which are quicker to touch and to reach at random."""
+        if not 0 <= min(self.shape, default=0) <= max(self.shape, default=0) <= _LONGEST_AXIS:
+            raise ValueError(
+                f"sizes must be from 0 to 2^28, but a result's are {tuple(self.shape)}"
+            )
         pool = _pool.get()
         if pool and like.is_cpu and _LEAST_POOLED_BYTES <= self.bytes <= _MOST_KEPT_BYTES:
             return self.within(pool.take(self.bytes))
@@ -45,7 +50,7 @@ class Buffer(NamedTuple):
 
     def borrow(self, key: str, like: Tensor) -> Tensor:
         """Scratch, which is this thread's until it next borrows under that key."""
-        if not like.is_cpu or self.bytes > _MOST_KEPT_BYTES:
+        if not (like.is_cpu and 0 <= self.bytes <= _MOST_KEPT_BYTES):
             return self.allocate_for_kernel(like)
         kept = vars(_kept)
         if key not in kept or len(kept[key]) < self.bytes:
