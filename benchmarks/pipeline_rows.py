@@ -214,8 +214,8 @@ def _(bench):
 def _(bench):
     crop = [side // 16 * 16 for side in bench.sides(336, 176)]
     recipe = Recipe.load(
-        "lite", ["real_share=0", "examples=2", "pool=2", "textures=4", f"crop={crop}"]
+        "lite", ["real_share=0", "examples=1", "pool=1", "textures=4", f"crop={crop}"]
     )
     steps = Trainer(recipe, mkdtemp(dir=bench.work), device=bench.device).run()
-    next(steps)  # which makes the examples
+    next(steps)  # which makes the example
     return {"ffx": partial(next, steps)}

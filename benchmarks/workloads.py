@@ -147,7 +147,7 @@ def both_ways(result: torch.Tensor) -> None:
 
 
 def fusion(bench: Bench) -> None:
-    """The baseline shrinks as the image grows, so that each op's work grows with the pixels."""
+    """The baseline shrinks as the image grows, so that the disparities stay the same."""
     (width, height), scale = SIZES[bench.size], bench.scale
     rig = sim.make_rig((width, height), width, (0.12 / scale, 0, 0))
     atlas = sim.Atlas.generate(8, device=bench.device)
