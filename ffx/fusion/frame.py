@@ -25,6 +25,7 @@ class Settings:
     model: StereoModel
     amplitude_scale: float | None
     repair: bool
+    temporal: bool
 
     @property
     def replayable(self) -> bool:

@@ -90,6 +90,8 @@ class Fuser:
             once the data shows that they are off.
         wait: whether each call waits to learn that the stream's plan fitted the frame, and redoes
             the frame if not. Without waiting, such a frame has NaN depth and zero confidence.
+        temporal: whether to steady each frame's depth with that of the frames before it. Without
+            this, frames are independent, but for where their calibration starts.
 
     Raises:
         ValueError: if the rig has no main camera, if another camera floats, or if one is more than
@@ -117,6 +119,7 @@ class Fuser:
         amplitude_scale: float | None = None,
         repair: bool = True,
         wait: bool = True,
+        temporal: bool = True,
     ) -> None:
         rig.camera("main")
         for name in ("wide", "tof"):
@@ -124,7 +127,9 @@ class Fuser:
                 raise ValueError(f"only the main camera may float, but the rig's {name!r} does")
         _check_spacing(rig)
         self.device = None if device is None else ops.resolve_device(device)
-        self._settings = Settings(rig, load_model(model, weights), amplitude_scale, repair)
+        self._settings = Settings(
+            rig, load_model(model, weights), amplitude_scale, repair, temporal
+        )
         self._stream: Stream[Fused] = Stream(wait, self._settings.replayable)
         self.reset()
 
