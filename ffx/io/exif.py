@@ -2,7 +2,7 @@
 
 import math
 from numbers import Real
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import torch
 from PIL import ExifTags, Image
@@ -45,7 +45,7 @@ class Exif(NamedTuple):
     focal: float | None = None
 
 
-def read_exif(path: PathLike) -> Exif:
+def read_exif(path: PathLike | BinaryIO) -> Exif:
     """Reads a photo's tags. A file that has none, or is no image, gives the defaults."""
     try:
         with Image.open(path) as image:

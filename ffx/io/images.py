@@ -14,6 +14,10 @@ from ffx.core.inputs import MAX_PIXELS, Array, as_tensor, check_size
 from ffx.io.exif import read_exif, to_stored
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".ppm", ".pgm")
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".wmv"),
+    *(".h264", ".h265", ".hevc", ".mjpeg", ".mjpg", ".y4m"),
+)
 _PILLOW_FORMATS = ("PNG", "JPEG", "BMP", "PPM", "TIFF", "WEBP")
 _TIFF_BYTE_ORDERS = (b"II", b"MM")
 #: The formats that hold 8 bits, and those that hold 8 or 16. OpenCV clips anything else to 8 bits.
@@ -48,7 +52,17 @@ def read_image(
         >>> tuple(image.shape), image[0, 0].tolist()
         ((3, 4, 3), [255, 0, 0])
     """
-    content = read_bytes(path)
+    return decode_image(read_bytes(path), path, size, alpha, upright)
+
+
+def decode_image(
+    content: bytes,
+    path: PathLike,
+    size: tuple[int, int] | None = None,
+    alpha: bool = False,
+    upright: bool = False,
+) -> Tensor:
+    """`read_image` for a file's content. `path` is what errors call it."""
     _check_header_size(path, content)
     data = np.frombuffer(content, np.uint8)
     flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
@@ -69,7 +83,7 @@ def read_image(
     image = torch.from_numpy(pixels)
     # OpenCV turns a TIFF upright whatever the flags say.
     if content.startswith(_TIFF_BYTE_ORDERS) and not upright:
-        as_stored = to_stored(image, read_exif(path).orientation)
+        as_stored = to_stored(image, read_exif(BytesIO(content)).orientation)
         if not is_sideways(as_stored.shape, size):
             return as_stored.contiguous()
     return image

@@ -8,16 +8,17 @@ from torch import Tensor
 from ffx.core.files import PathLike, naming
 from ffx.core.inputs import Array, as_image
 from ffx.geometry import Camera, Rig
+from ffx.geometry.numbers import Matrix
 from ffx.io.arrays import read_npy, write_npy
-from ffx.io.images import IMAGE_SUFFIXES, read_image, write_image
+from ffx.io.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES, read_image, write_image
 from ffx.io.maps import read_map
-from ffx.io.tof import HEADERLESS_SUFFIXES, TofDepth, is_headerless, read_tof, read_words
+from ffx.io.tof import HEADERLESS_SUFFIXES, TofDepth, is_headerless, read_words, unpack_depth16
 
 #: Where a snapshot may hold depth on main's pixels: ground truth, or a label from `ffx labels`.
 TRUE_DEPTH, LABELLED_DEPTH = "truth/depth.png", "label/depth.npy"
-_MAP_SUFFIXES = (".npy", ".png", ".tif", ".tiff")
+MAP_SUFFIXES = (".npy", ".png", ".tif", ".tiff")
 _TOF_MAPS = ("depth", "distance", "amplitude", "confidence")
-_STEMS = ("main", "wide", "tof", "tof_depth16", *(f"tof_{name}" for name in _TOF_MAPS))
+STEMS = ("main", "wide", "tof", "tof_depth16", *(f"tof_{name}" for name in _TOF_MAPS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,9 @@ class Snapshot:
         wide: the wide camera's, likewise.
         tof: raw samples (frequencies, phase steps, H, W), complex phasors (frequencies, H, W), or
             the sensor's own depth.
+        name: in a `Sequence`, the name of main's frame.
+        time_ns: in a `Sequence` that has times, that of main's frame, in nanoseconds.
+        pose: in a `Sequence` that has poses, the 4×4 transform from main's frame to the world's.
 
     Examples:
         >>> import torch
@@ -45,6 +49,9 @@ class Snapshot:
     main: Tensor | None = None
     wide: Tensor | None = None
     tof: Tensor | TofDepth | None = None
+    name: str = ""
+    time_ns: int | None = None
+    pose: Matrix | None = None
 
     @classmethod
     def load(cls, folder: PathLike, *, images: bool = True) -> "Snapshot":
@@ -70,8 +77,8 @@ class Snapshot:
     @staticmethod
     def files(folder: Path) -> list[Path]:
         """Lists the files in a folder that would be read as a snapshot's images or ToF data."""
-        suffixes = IMAGE_SUFFIXES + _MAP_SUFFIXES + HEADERLESS_SUFFIXES
-        found = (_find(folder, stem, suffixes) for stem in _STEMS if folder.is_dir())
+        suffixes = IMAGE_SUFFIXES + MAP_SUFFIXES + HEADERLESS_SUFFIXES
+        found = (find_file(folder, stem, suffixes) for stem in STEMS if folder.is_dir())
         return [path for path in found if path]
 
     def save(self, folder: PathLike) -> None:
@@ -106,7 +113,7 @@ def folders_containing(root: Path, file: str, levels: int) -> list[Path]:
     return sorted(path.parents[file.count("/")] for path in found)
 
 
-def _find(folder: Path, stem: str, suffixes: tuple[str, ...]) -> Path | None:
+def find_file(folder: Path, stem: str, suffixes: tuple[str, ...]) -> Path | None:
     """The one file with this stem and any of these suffixes, in either case; None if none."""
     names = {stem + suffix for suffix in suffixes}
     found = sorted(path for path in folder.iterdir() if path.name.lower() in names)
@@ -115,7 +122,7 @@ def _find(folder: Path, stem: str, suffixes: tuple[str, ...]) -> Path | None:
     return found[0] if found else None
 
 
-def _camera_for(folder: Path, name: str, rig: Rig, path: Path | None, wanted: str) -> Camera | None:
+def camera_for(folder: Path, name: str, rig: Rig, path: Path | None, wanted: str) -> Camera | None:
     """Returns the named camera, and raises unless it and its file are both there or both absent."""
     camera: Camera | None = getattr(rig, name)
     if camera and not path:
@@ -125,9 +132,17 @@ def _camera_for(folder: Path, name: str, rig: Rig, path: Path | None, wanted: st
     return camera
 
 
+def find_frames(folder: Path, stem: str) -> Path | None:
+    """The folder of frames or the video of this name, if the snapshot has one."""
+    path = find_file(folder, stem, ("", *VIDEO_SUFFIXES))
+    return path if path and (path.suffix or path.is_dir()) else None
+
+
 def _load_photo(folder: Path, name: str, rig: Rig) -> Tensor | None:
-    path = _find(folder, name, IMAGE_SUFFIXES)
-    camera = _camera_for(folder, name, rig, path, f"{name}.png or {name}.jpg")
+    path = find_file(folder, name, IMAGE_SUFFIXES)
+    if not path and (frames := find_frames(folder, name)):
+        raise ValueError(f"{frames} is a sequence of frames, and one frame is needed here")
+    camera = camera_for(folder, name, rig, path, f"{name}.png or {name}.jpg")
     if not (path and camera):
         return None
     pixels = read_image(path, camera.size)
@@ -137,30 +152,35 @@ def _load_photo(folder: Path, name: str, rig: Rig) -> Tensor | None:
 
 def _load_tof(folder: Path, rig: Rig) -> Tensor | TofDepth | None:
     """Reads the first kind of ToF frame that the folder has, in the order of docs/formats.md."""
-    raw = _find(folder, "tof", (".npy",))
+    raw = find_file(folder, "tof", (".npy",))
     depth, distance, amplitude, confidence = (
-        _find(folder, f"tof_{name}", _MAP_SUFFIXES) for name in _TOF_MAPS
+        find_file(folder, f"tof_{name}", MAP_SUFFIXES) for name in _TOF_MAPS
     )
-    depth16 = _find(folder, "tof_depth16", _MAP_SUFFIXES + HEADERLESS_SUFFIXES)
+    depth16 = find_file(folder, "tof_depth16", MAP_SUFFIXES + HEADERLESS_SUFFIXES)
     path = raw or depth or depth16 or distance
     for stem in ("tof_depth", "tof_distance"):
-        path = path or _find(folder, stem, HEADERLESS_SUFFIXES)
-    camera = _camera_for(folder, "tof", rig, path, "tof.npy, tof_depth.png or tof_distance.png")
+        path = path or find_file(folder, stem, HEADERLESS_SUFFIXES)
+    camera = camera_for(folder, "tof", rig, path, "tof.npy, tof_depth.png or tof_distance.png")
     if raw:
         return read_npy(raw, real=False)
     if not (path and camera):
         return None
-    if path == depth16:
-        tof = read_tof(path, camera.size)
-        assert isinstance(tof, TofDepth)
-    else:
-        tof = TofDepth(_load_map(path, camera), radial=path.stem.lower() == "tof_distance")
+    tof = as_tof_depth(path.stem.lower(), path, read_tof_map(path, camera))
     if amplitude:
-        tof = replace(tof, amplitude=_load_map(amplitude, camera))
-    return replace(tof, confidence=_load_map(confidence, camera)) if confidence else tof
+        tof = replace(tof, amplitude=read_tof_map(amplitude, camera))
+    return replace(tof, confidence=read_tof_map(confidence, camera)) if confidence else tof
 
 
-def _load_map(path: Path, camera: Camera) -> Tensor:
+def as_tof_depth(stem: str, place: PathLike, values: Tensor) -> TofDepth:
+    """Reads a map as the kind that `stem` names: tof_depth, tof_depth16 or tof_distance."""
+    if stem != "tof_depth16":
+        return TofDepth(values, radial=stem == "tof_distance")
+    with naming(place):
+        return unpack_depth16(values)
+
+
+def read_tof_map(path: Path, camera: Camera) -> Tensor:
+    """Reads a map, with or without a header, and raises unless it is of the camera's size."""
     values = read_words(path, camera.size) if is_headerless(path) else read_map(path)
     with naming(path):
         camera.check_shape("the map", values.shape)

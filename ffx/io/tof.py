@@ -121,13 +121,18 @@ def read_tof(path: PathLike, size: tuple[int, int] | None = None) -> Tensor | To
     name = path.stem.lower()
     if is_headerless(path) or "depth16" in name:
         with naming(path):
-            words = _as_words(values)
-        depth = TofDepth(words) if _is_plain_depth(words) else TofDepth.from_depth16(values)
+            depth = unpack_depth16(values)
     elif values.ndim == 2 and not values.is_complex():
         depth = TofDepth(values)
     else:
         return values
     return replace(depth, radial="distance" in name)
+
+
+def unpack_depth16(samples: Tensor) -> TofDepth:
+    """Reads 16-bit words as Android's DEPTH16 or as plain depth, whichever they show to be."""
+    words = _as_words(samples)
+    return TofDepth(words) if _is_plain_depth(words) else TofDepth.from_depth16(samples)
 
 
 def _as_words(samples: Array) -> Tensor:
