@@ -8,39 +8,48 @@ from ffx import io
 from ffx.cli.common import Report
 from ffx.cli.staging import replacing_result
 from ffx.fusion import FusionResult
-from ffx.geometry import Rig
+from ffx.io.clouds import write_cloud
+from ffx.sequences import Outputs
+from ffx.sequences.result_folder import MANIFEST
 
 RESULT_FILES = ("depth.npy", "confidence.npy", "preview.png", "rig.json", "cloud.ply", "depth.png")
 
 
 def write_result(folder: Path, result: FusionResult, image: Tensor, ply: bool, png: bool) -> None:
     """Replaces the result in `folder` with a fused frame. `image` is the main camera's."""
-    write_depth(folder, result.depth, result.confidence, image, result.rig, ply, png)
+    snapshot = io.Snapshot(result.rig, image)
+    write_depth(folder, snapshot, result.depth, result.confidence, Outputs(png=png, ply=ply))
 
 
 def write_depth(
     folder: Path,
+    snapshot: io.Snapshot,
     depth: Tensor,
     confidence: Tensor,
-    image: Tensor,
-    rig: Rig | None,
-    ply: bool,
-    png: bool,
+    outputs: Outputs,
+    viewer: io.Viewer | None = None,
 ) -> None:
-    """Replaces the result in `folder`. Without a rig there is no rig.json, and no cloud."""
+    """Replaces the result in `folder`. Without a main camera there is no rig.json, and no cloud."""
     if (folder / "distance.npy").exists():
         raise ValueError(f"{folder} holds a result of `ffx tof`; choose another folder")
+    if (folder / MANIFEST).exists():
+        raise ValueError(f"{folder} holds the results of a sequence; choose another folder")
+    image, camera = snapshot.main, snapshot.rig.main
+    assert image is not None
+    depth = io.mask_unconfident(depth, confidence, outputs.min_confidence)
     optional = [folder / name for name in ("rig.json", "cloud.ply", "depth.png")]
     with replacing_result(folder / "depth.npy", optional) as staging:
         io.write_npy(staging / "depth.npy", depth)
         io.write_npy(staging / "confidence.npy", confidence)
         io.write_preview(staging / "preview.png", image, depth, confidence)
-        if rig:
-            rig.save(staging / "rig.json")
-        if rig and ply:
-            io.write_ply(staging / "cloud.ply", rig.camera("main").points(depth), image, confidence)
-        if png:
+        if camera:
+            snapshot.rig.save(staging / "rig.json")
+        if camera and outputs.has_cloud:
+            write_cloud(staging / "cloud.ply", camera, depth, image, confidence, outputs.normals)
+        if outputs.png:
             io.write_depth_png(staging / "depth.png", depth)
+    if viewer:
+        viewer.show(snapshot, depth, confidence)
 
 
 def require_depth(result: FusionResult) -> FusionResult:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ffx.cli import common
+from ffx.cli import common, viewing
 
 
 def upsample(
@@ -40,6 +40,10 @@ def upsample(
     ] = None,
     ply: common.PlyOption = False,
     png: common.PngOption = False,
+    normals: viewing.NormalsOption = False,
+    min_confidence: viewing.MinConfidenceOption = 0.0,
+    view: viewing.ViewOption = False,
+    save_view: viewing.SaveViewOption = None,
     device: common.DeviceOption = "cpu",
     as_json: common.JsonOption = False,
 ) -> None:
@@ -48,31 +52,34 @@ def upsample(
     The depth must be registered to the photo: seen from the same viewpoint, as phones deliver it.
     Its edges are sharpened along the photo's.
     """
-    from ffx import Rig, upsample_depth
+    from ffx import Rig, Snapshot, upsample_depth
     from ffx.cli.results import RESULT_FILES, write_depth
+    from ffx.sequences import Outputs
 
     folder = out / photo.stem
+    outputs = Outputs(png=png, ply=ply, normals=normals, min_confidence=min_confidence)
     common.refuse_replacing([folder / name for name in RESULT_FILES], [photo, depth, confidence])
     common.refuse_snapshot_folder(folder)
-    result = upsample_depth(
-        photo,
-        depth,
-        confidence=confidence,
-        unit=unit,
-        focal=focal,
-        aspect=aspect,  # type: ignore[arg-type]  # upsample_depth checks it
-        depth_size=depth_size,
-        depth_orientation=depth_orientation,
-        device=device,
-    )
-    camera = result.camera
-    if ply and not camera:
-        raise ValueError(
-            f"--ply needs the focal length, and {photo} has none in EXIF that can be trusted; "
-            "give it in pixels as --focal"
+    with viewing.viewing(view, save_view, folder) as viewer:
+        result = upsample_depth(
+            photo,
+            depth,
+            confidence=confidence,
+            unit=unit,
+            focal=focal,
+            aspect=aspect,  # type: ignore[arg-type]  # upsample_depth checks it
+            depth_size=depth_size,
+            depth_orientation=depth_orientation,
+            device=device,
         )
-    rig = Rig(camera) if camera else None
-    write_depth(folder, result.depth, result.confidence, result.image, rig, ply, png)
+        camera = result.camera
+        if outputs.has_cloud and not camera:
+            raise ValueError(
+                f"--ply needs the focal length, and {photo} has none in EXIF that can be trusted; "
+                "give it in pixels as --focal"
+            )
+        snapshot = Snapshot(Rig(camera), result.image)
+        write_depth(folder, snapshot, result.depth, result.confidence, outputs, viewer)
 
     median, filled = float(result.depth.median()), float((result.confidence == 0).float().mean())
     report = {

@@ -8,7 +8,13 @@ from ffx.core.files import PathLike, replacing
 from ffx.core.inputs import Array, as_image, as_tensor
 
 
-def write_ply(path: PathLike, points: Array, image: Array, confidence: Array | None = None) -> None:
+def write_ply(
+    path: PathLike,
+    points: Array,
+    image: Array,
+    confidence: Array | None = None,
+    normals: Array | None = None,
+) -> None:
     """Writes a coloured point cloud as a binary PLY file.
 
     Args:
@@ -17,6 +23,7 @@ def write_ply(path: PathLike, points: Array, image: Array, confidence: Array | N
         image: the points' colours, (H, W, 3) in RGB or (H, W).
         confidence: (H, W). Points of zero confidence are left out, since their depth is only
             filled in.
+        normals: (H, W, 3), as from `surface_normals`.
 
     Raises:
         ValueError: if the shapes disagree.
@@ -45,14 +52,25 @@ def write_ply(path: PathLike, points: Array, image: Array, confidence: Array | N
                 f"got {tuple(confidence.shape)}"
             )
         kept &= confidence > 0
-    vertices = np.empty(points.shape[:2], [("position", "<f4", 3), ("colour", "u1", 3)])
-    vertices["position"], vertices["colour"] = points.numpy(), colours.numpy()
+    fields = {"position": points}
+    if normals is not None:
+        fields["normal"] = normals = as_tensor("normals", normals, "cpu")
+        if normals.shape != points.shape:
+            raise ValueError(
+                f"normals must have the points' shape {tuple(points.shape)}, "
+                f"got {tuple(normals.shape)}"
+            )
+    layout = [*((name, "<f4", 3) for name in fields), ("colour", "u1", 3)]
+    vertices = np.empty(points.shape[:2], layout)
+    for name, values in (fields | {"colour": colours}).items():
+        vertices[name] = values.numpy()
     vertices = vertices[kept.numpy()]
     header = [
         "ply",
         "format binary_little_endian 1.0",
         f"element vertex {len(vertices)}",
         *(f"property float {axis}" for axis in "xyz"),
+        *(f"property float n{axis}" for axis in "xyz" if normals is not None),
         *(f"property uchar {channel}" for channel in ("red", "green", "blue")),
         "end_header\n",
     ]

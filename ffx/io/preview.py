@@ -1,10 +1,12 @@
 """False-colour pictures of depth, confidence and error."""
 
 import math
+from typing import Any
 
 import cv2
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ffx.core.files import PathLike
@@ -18,6 +20,20 @@ _PERCENTILES = (2, 98)
 #: Where those percentiles lie among the colour map's 256 levels, and the lowest level that is used.
 #: The map's far end is nearly black, and would look like unknown depth.
 _FAR_LEVEL, _NEAR_LEVEL, _MIN_LEVEL = 25, 240, 10
+#: The colour map in RGB. Level 0 is black, for unknown.
+_TURBO = cv2.applyColorMap(np.arange(256, dtype=np.uint8)[:, None], cv2.COLORMAP_TURBO)[
+    :, 0, ::-1
+].copy()
+_TURBO[0] = 0
+#: In pixels. A video's panels are smaller, as they are drawn and encoded for every frame.
+_MAX_VIDEO_PANEL_SIDE = 512
+#: A video's colour range is measured on every so many rows and columns of a panel.
+_RANGE_STEP = 4
+#: The colours reach this share of the range past either end of it, so the range need not widen.
+_RANGE_SLACK = (255 - _NEAR_LEVEL) / (_NEAR_LEVEL - _FAR_LEVEL)
+#: The share of what lies beyond the range that it gains in a frame. A round value, at which it
+#: follows a scene within a second or so, and hardly moves for one bad frame.
+_WIDENING_RATE = 0.1
 #: A dark blue, in RGB, which the colour map for errors does not contain.
 _UNKNOWN_ERROR_COLOUR = (30, 50, 110)
 
@@ -40,14 +56,53 @@ def colourise(depth: Array) -> Tensor:
         >>> "RGB"[near.argmax()], "RGB"[far.argmax()], unknown.tolist()
         ('R', 'B', [0, 0, 0])
     """
-    inverse_depth = 1 / as_tensor("depth", depth, "cpu").float()
-    known = inverse_depth.isfinite()
-    far, near = np.percentile(inverse_depth[known].numpy(), _PERCENTILES) if known.any() else (0, 1)
-    normalised = (inverse_depth - far) / max(near - far, 1e-9)
-    levels = normalised * (_NEAR_LEVEL - _FAR_LEVEL) + _FAR_LEVEL
-    levels = levels.nan_to_num().clamp(_MIN_LEVEL, 255)
-    colours = cv2.applyColorMap(levels.byte().numpy(), cv2.COLORMAP_TURBO)
-    return torch.from_numpy(colours).flip(-1) * known[..., None]
+    inverse_depth = (1 / as_tensor("depth", depth, "cpu").float()).numpy()
+    return torch.from_numpy(_turbo(inverse_depth, *_colour_range(inverse_depth) or (0, 1)))
+
+
+def _colour_range(inverse_depth: NDArray[Any]) -> tuple[float, float] | None:
+    """The inverse depths of the far and the near colour, or None if none is known."""
+    known = inverse_depth[np.isfinite(inverse_depth)]
+    return tuple(np.percentile(known, _PERCENTILES).tolist()) if known.size else None
+
+
+def _turbo(inverse_depth: NDArray[Any], far: float, near: float) -> NDArray[np.uint8]:
+    gain = (_NEAR_LEVEL - _FAR_LEVEL) / max(near - far, 1e-9)
+    levels = np.clip((inverse_depth - far) * gain + _FAR_LEVEL, _MIN_LEVEL, 255)
+    levels = np.where(np.isfinite(inverse_depth), levels, 0).astype(np.uint8)
+    return np.take(_TURBO, levels, axis=0)
+
+
+class SteadyPreview:
+    """Draws a video's frames, each as its image beside its depth in the colours of `colourise`.
+
+    A colour keeps its meaning from frame to frame. The scale is that of the first frame, and only
+    widens, slowly, while a part of the scene lies beyond its ends.
+    """
+
+    def __init__(self) -> None:
+        self._range: tuple[float, float] | None = None
+
+    def draw(self, image: Tensor, depth: Tensor | None, disparity: Tensor | None) -> Tensor:
+        """Returns RGB, for a uint8 image (H, W, C) and its depth or else disparity, on the CPU."""
+        step = math.ceil(max(image.shape[:2]) / _MAX_VIDEO_PANEL_SIDE)
+        if depth is None:
+            assert disparity is not None
+            inverse_depth = disparity.numpy()[::step, ::step]
+        else:
+            with np.errstate(divide="ignore"):
+                inverse_depth = 1 / depth.numpy()[::step, ::step]
+        if own := _colour_range(inverse_depth[::_RANGE_STEP, ::_RANGE_STEP]):
+            far, near = self._range or own
+            slack = _RANGE_SLACK * (near - far)
+            far += _WIDENING_RATE * min(own[0] - (far - slack), 0)
+            near += _WIDENING_RATE * max(own[1] - (near + slack), 0)
+            self._range = far, near
+        colours = _turbo(inverse_depth, *self._range or (0, 1))
+        photo = cv2.resize(image.numpy(), colours.shape[1::-1], interpolation=cv2.INTER_LINEAR)
+        return torch.from_numpy(
+            np.hstack([np.broadcast_to(np.atleast_3d(photo), colours.shape), colours])
+        )
 
 
 def write_error_map(path: PathLike, error: Tensor) -> None:

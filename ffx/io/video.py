@@ -27,6 +27,8 @@ MAX_VIDEO_BYTES = 2**40
 DEFAULT_FPS = 30.0
 #: A video is truncated if it ends this many frames before its header says. Rounding explains less.
 _MIN_MISSING_FRAMES = 0.75
+#: The size of an MPEG transport stream's packets, and that of a camcorder's (AVCHD).
+_TS_PACKET_BYTES = 188, 192
 #: x264's quickest preset, at a quality that suits previews. Its own threads would take cores from
 #: the computation.
 _ENCODER_OPTIONS = {"preset": "ultrafast", "crf": "23", "threads": "1"}
@@ -129,6 +131,10 @@ class Video:
             if not (packet.is_corrupt or packet.is_discard):
                 stamps.append(packet.pts)
                 keys += [packet.pts] * packet.is_keyframe
+        # A transport stream states no length, but is made of whole packets.
+        size = self.path.stat().st_size
+        if container.format.name == "mpegts" and all(size % n for n in _TS_PACKET_BYTES):
+            stamps, is_cut = stamps[:-1], True
         if not stamps:
             raise ValueError(f"{self.path}: truncated before its first frame")
         check_size(str(self.path), stream.width, stream.height)

@@ -105,7 +105,7 @@ def _is_sequence(folder: Path) -> bool:
     """Whether main is a folder of frames or a video. A single `main.png` comes first."""
     try:
         return not find_file(folder, "main", IMAGE_SUFFIXES) and bool(find_frames(folder, "main"))
-    except OSError:
+    except (OSError, ValueError):  # reading it as a single snapshot gives the cause
         return False
 
 

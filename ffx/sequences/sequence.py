@@ -80,7 +80,7 @@ class Sequence:
         self.recording, self.problems = recording, recording.problems
         self.rig = recording.rig or Rig()
         self._lock = threading.Lock()
-        self._faults: set[str] = set()
+        self._known: set[str] = set()
         self._warned: set[str] = set()
         with closing(self):
             self._pair(pair_by)
@@ -121,7 +121,7 @@ class Sequence:
             if recording.rig is None and options.rig:
                 shapes = {role: first_shape(track) for role, track in recording.tracks.items()}
                 recording.rig = options.load_rig(shapes=shapes)
-        return cls(recording, pair_by)._warn()
+        return cls(recording, pair_by).warn()
 
     @classmethod
     def open_stereo(
@@ -151,7 +151,7 @@ class Sequence:
         """
         options = Options(_as_rig(rig), **calibration)
         recording = folders.read_pair(Path(left), Path(right) if right else None, options)
-        return cls(recording, pair_by)._warn()
+        return cls(recording, pair_by).warn()
 
     @property
     def names(self) -> list[str]:
@@ -174,22 +174,36 @@ class Sequence:
         snapshot, faults = self._read(self.frames[operator.index(index)])
         if snapshot is None:
             raise ValueError("; ".join(faults))
-        self._report(faults)
-        self._warn()
+        self.report(faults)
+        self.warn()
         return snapshot
 
     def __iter__(self) -> Generator[Snapshot]:
         with closing(self), closing(read_ahead(self._read, self.frames)) as results:
             for snapshot, faults in results:
-                self._report(faults)
+                self.report(faults)
                 if snapshot:
                     yield snapshot
-        self._warn()
+        self.warn()
 
     def close(self) -> None:
         """Closes the recording's files, as the end of each pass does. Reading opens them again."""
         with self._lock:
             self.recording.close()
+
+    def report(self, problems: list[str]) -> None:
+        """Adds to `problems` those of these sentences that it lacks."""
+        # Readers append to the list too, so the set is first brought up to date.
+        self._known.update(self.problems[len(self._known) :])
+        self.problems += [text for text in dict.fromkeys(problems) if text not in self._known]
+
+    def warn(self) -> "Sequence":
+        """Issues a `SequenceWarning` for the problems that had none yet, and returns itself."""
+        if new := [problem for problem in self.problems if problem not in self._warned]:
+            self._warned.update(new)
+            rest = [f"and {len(new) - _MAX_PROBLEMS} more"] * (len(new) > _MAX_PROBLEMS)
+            warnings.warn("\n".join(new[:_MAX_PROBLEMS] + rest), SequenceWarning, stacklevel=3)
+        return self
 
     def _pair(self, by: str) -> None:
         tracks = {r: in_order(track, self.problems) for r, track in self.recording.tracks.items()}
@@ -256,22 +270,6 @@ class Sequence:
                 if role == "tof"
                 else rig.camera(role).image("the image", values)
             )
-
-    def _report(self, faults: list[str]) -> None:
-        self.problems += [fault for fault in dict.fromkeys(faults) if fault not in self._faults]
-        self._faults.update(faults)
-
-    def _warn(self) -> "Sequence":
-        if new := [problem for problem in self.problems if problem not in self._warned]:
-            self._warned.update(new)
-            warnings.warn(listing(new), SequenceWarning, stacklevel=3)
-        return self
-
-
-def listing(problems: list[str]) -> str:
-    """The first few problems, one to a line."""
-    rest = [f"and {len(problems) - _MAX_PROBLEMS} more"] * (len(problems) > _MAX_PROBLEMS)
-    return "\n".join(problems[:_MAX_PROBLEMS] + rest)
 
 
 def find_format(path: Path) -> Format | None:
