@@ -1,6 +1,5 @@
 """Surface normals for a depth map's point cloud."""
 
-import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -9,16 +8,16 @@ from torch import Tensor
 from ffx.core.inputs import Array, as_tensor
 from ffx.io.tof import MAX_SURFACE_STEP
 
-#: The side of the window over which tangents are averaged, in pixels. A round value: a smaller one
-#: shows the depth's noise, and a larger one rounds corners off.
-_WINDOW = 7
+#: The pixels on each side over which tangents are averaged. A round value: a smaller one shows the
+#: depth's noise, and a larger one rounds corners off.
+_RADIUS = 4
 
 
 def surface_normals(points: Array) -> Tensor:
     """Estimates the surface normal at each pixel's point.
 
     A normal is the cross product of the mean horizontal and vertical tangents around its pixel,
-    after Holzer et al. (IROS 2012). A step across a depth edge is no tangent, and is left out.
+    after Holzer et al. (IROS 2012). The mean stops at depth edges.
 
     Args:
         points: (H, W, 3) in the camera's frame, as from `Camera.points`. NaN is unknown.
@@ -39,18 +38,29 @@ def surface_normals(points: Array) -> Tensor:
     if cloud.ndim != 3 or cloud.shape[2] != 3:
         raise ValueError(f"points must have shape (H, W, 3), got {cloud.shape}")
     with np.errstate(invalid="ignore", divide="ignore"):
-        normals = np.cross(_tangents(cloud, axis=0), _tangents(cloud, axis=1))
+        normals = np.cross(*_tangents(np.moveaxis(cloud, 2, 0).copy()), axis=0).transpose(1, 2, 0)
         normals = np.where(normals.any(-1, keepdims=True), normals, cloud)
         away = np.where((normals * cloud).sum(-1, keepdims=True) < 0, -1, 1)
         normals /= -away * np.linalg.norm(normals, axis=-1, keepdims=True)
     normals[~np.isfinite(cloud).all(-1)] = np.nan
-    return torch.from_numpy(normals)
+    return torch.from_numpy(np.ascontiguousarray(normals))
 
 
-def _tangents(cloud: NDArray[np.float32], axis: int) -> NDArray[np.float32]:
-    """The sum of the steps between neighbours along an axis, over each pixel's window."""
-    steps = np.diff(cloud, axis=axis, append=np.float32("nan"))
-    steps[~(abs(steps[..., 2]) < MAX_SURFACE_STEP * cloud[..., 2])] = 0
-    # A running sum, as in a box filter, would leave rounding errors where there are no steps.
-    ones = np.ones(_WINDOW, np.float32)
-    return np.asarray(cv2.sepFilter2D(steps, -1, ones, ones, borderType=cv2.BORDER_CONSTANT))
+def _tangents(cloud: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Sums of the steps down and across, (2, 3, H, W), around each of the points (3, H, W)."""
+    tangents = np.zeros((2, *cloud.shape), np.float32)
+    # The two neighbours of each link, down and across, and whether they lie on one surface.
+    ends = (np.s_[..., :-1, :], np.s_[..., 1:, :]), (np.s_[..., :-1], np.s_[..., 1:])
+    links = []
+    for tangent, (first, second) in zip(tangents, ends, strict=True):
+        steps = cloud[second] - cloud[first]
+        links.append(abs(steps[2]) < MAX_SURFACE_STEP * cloud[first][2])
+        steps = np.where(links[-1], steps, 0)
+        tangent[first] += steps
+        tangent[second] += steps
+    for _ in range(_RADIUS):
+        for is_linked, (first, second) in zip(links, ends, strict=True):
+            from_first, from_second = tangents[first] * is_linked, tangents[second] * is_linked
+            tangents[first] += from_second
+            tangents[second] += from_first
+    return tangents

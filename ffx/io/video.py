@@ -15,6 +15,7 @@ import av
 import numpy as np
 import torch
 from av.container import InputContainer
+from av.video.reformatter import VideoReformatter
 from torch import Tensor
 
 from ffx.core.files import PathLike, absolute, check_file, replacing
@@ -81,6 +82,7 @@ class Video:
         with self._open() as container:
             self._list_frames(container)
         self._decoder: Generator[_Decoded] | None = None
+        self._to_rgb = VideoReformatter()
         self._asked: int | None = None
         self._decoded: _Decoded | None = None
 
@@ -190,11 +192,11 @@ class Video:
 
     def _pixels(self, frame: av.VideoFrame) -> Tensor:
         is_grey = frame.format.name.startswith("gray")
-        pixels = frame.to_ndarray() if is_grey else frame.to_ndarray(format="rgb24")
+        pixels = (frame if is_grey else self._to_rgb.reformat(frame, format="rgb24")).to_ndarray()
         if self.upright or is_sideways(pixels.shape, self.size):
             pixels = np.rot90(pixels, round(frame.rotation / 90))
-        # The decoder may still predict from its own buffer, so the caller gets a copy of that.
-        return torch.from_numpy(pixels.copy() if is_grey else np.ascontiguousarray(pixels))
+        # A copy, because the decoder may still predict other frames from this buffer.
+        return torch.from_numpy(pixels.copy())
 
 
 def _packets(container: InputContainer, flush: bool = False) -> Iterator[av.Packet]:

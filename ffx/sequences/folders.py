@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -198,4 +199,4 @@ def _half(path: Path, side: int, image: Tensor) -> Tensor:
     with naming(path):
         if image.shape[1] % 2:
             raise ValueError(f"a side-by-side frame must be of even width, got {image.shape[1]}")
-    return image.chunk(2, 1)[side].contiguous()
+    return torch.from_numpy(np.hsplit(image.numpy(), 2)[side].copy())
