@@ -37,7 +37,16 @@ ModelOption = Annotated[
     typer.Option(
         help="The stereo matcher: lite (a small network, and the default), sgm (semi-global "
         "matching), planar (a larger network), or raft, psmnet or cfnet (published networks). The "
-        "last four need --weights."
+        "last four need --weights. Or give any stereo network as FILE.onnx."
+    ),
+]
+ConventionOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME=VALUE,...",
+        help="How an ONNX network is called, as in levels=0..1,scale=-1. By default ffx finds that "
+        "out. The names are levels, channels, size, multiple, output, scale, max_disparity and "
+        "most_pixels.",
     ),
 ]
 WeightsOption = Annotated[Path | None, typer.Option(help="A weights file, if the model takes one.")]

@@ -32,6 +32,7 @@ def evaluate(
     weights: common.WeightsOption = None,
     iters: common.ItersOption = None,
     upsample: common.UpsampleOption = False,
+    convention: common.ConventionOption = None,
     device: common.DeviceOption = "cpu",
     as_json: common.JsonOption = False,
 ) -> None:
@@ -39,8 +40,8 @@ def evaluate(
     from ffx import evaluation
     from ffx.models import load_model
 
-    wants_model = predictions is None or model or weights or iters or upsample
-    matcher = load_model(model, weights, iters, upsample) if wants_model else None
+    wants_model = predictions is None or model or weights or iters or upsample or convention
+    matcher = load_model(model, weights, iters, upsample, convention) if wants_model else None
     with common.progress_bar("scoring") as show:
         scores = evaluation.evaluate(
             data, matcher, predictions=predictions, error_maps=out, device=device, on_scene=show

@@ -23,7 +23,7 @@ from ffx.geometry import Rig
 from ffx.image.pyramid import ImagePyramid
 from ffx.io.maps import DISPARITY_SUFFIXES
 from ffx.io.snapshot import TRUE_DEPTH, folders_containing
-from ffx.models import Pair, StereoModel, load_model
+from ffx.models import ModelLike, Pair, StereoModel, load_model
 from ffx.models.volumes.model import VolumeModel
 from ffx.stereo import match_stereo
 
@@ -42,7 +42,7 @@ class _SceneResult(NamedTuple):
 
 def evaluate(
     data: PathLike,
-    model: str | StereoModel | None = None,
+    model: ModelLike | None = None,
     *,
     predictions: PathLike | None = None,
     error_maps: PathLike | None = None,
@@ -55,7 +55,8 @@ def evaluate(
 
     Args:
         data: A folder of Middlebury, ETH3D, KITTI or Scene Flow, or of snapshots with ground truth.
-        model: A stereo model or its name. The default is `lite`.
+        model: A stereo model, its name, an ONNX file, or a module that takes two images. The
+            default is `lite`.
         predictions: A folder to score in place of a model. It holds each scene's disparity as
             `<scene>.npy`, `.pfm` or `.png`, or for snapshots what `ffx fuse` wrote.
         error_maps: A folder in which to write a picture of each scene's errors.

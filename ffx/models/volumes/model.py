@@ -3,12 +3,17 @@
 import math
 
 import torch
-from torch.nn import functional
 
 from ffx.core.files import PathLike, naming
 from ffx.models.interface import Hints, Match, Pair
-from ffx.models.padding import Padding, full_size_match, stacked_images
-from ffx.models.semi_global import coarse_match, find_range
+from ffx.models.late_fusion import fuse_tof
+from ffx.models.padding import (
+    Padding,
+    full_size_match,
+    needed_range,
+    shift_right_view,
+    stacked_images,
+)
 from ffx.models.volumes.cfnet import CfNetwork
 from ffx.models.volumes.layers import VolumeNetwork
 from ffx.models.volumes.psmnet import PsmNetwork
@@ -26,11 +31,6 @@ _UNUSED_IN_CFNET = ("combine1.combine3.", "combine1.redir3.")
 #: Normalised pixels have a variance near 1.3, so a 3 × 3 × 3 filter gives 35 at most. Levels from
 #: 0 to 255 give 3,300 times as much.
 _MAX_NORMALISED_VARIANCE = 100
-#: The range is widened if this share of a coarse match lies outside it. False matches put a few
-#: pixels there on any pair: at most 0.43% on 31 real ones.
-_MIN_SHARE_OUTSIDE = 0.02
-#: That match searches from this many of its own pixels down to −32, as `find_range` does.
-_COARSE_MAX_DISPARITY = 95
 #: The confidence is a half where the network's standard deviation is this many pixels. A round
 #: value; not tuned further.
 _HALF_CONFIDENCE_DEVIATION = 4
@@ -88,13 +88,13 @@ class VolumeModel:
 
         Args:
             pair: The rectified images.
-            hints: Ignored, since these networks take no ToF.
+            hints: ToF points in the left image, which are fused with the network's result.
 
         Returns:
             The left image's disparity in pixels and its confidence from 0 to 1, both (H, W).
         """
         network = self._network.on(pair.left.device)
-        min_disparity, max_disparity = pair.disparity_range or _needed_range(
+        min_disparity, max_disparity = pair.disparity_range or needed_range(
             pair, network.disparities
         )
         below_zero = max(-min_disparity, 0)
@@ -102,32 +102,23 @@ class VolumeModel:
             pair.left_pyramid.factor_within(self.most_pixels),
             math.ceil((max_disparity + below_zero) / network.disparities),
         )
-        images = stacked_images(pair, factor)
         # The network finds no negative disparity. Moving the right view left raises all of them.
-        if shift := math.ceil(below_zero / factor):
-            images[1] = functional.pad(images[1], (0, shift), "replicate")[..., shift:]
+        shift = math.ceil(below_zero / factor)
+        images = shift_right_view(stacked_images(pair, factor), shift)
         padding = Padding.for_images(images, network.min_side)
         images = padding.pad(images, black=network.convention == "nerf-supervised")
         estimate = network(*images.split(1))[0]
         disparity, deviation = (padding.unpad(part[0, 0]).contiguous() for part in estimate)
         confidence = 1 / (1 + deviation / _HALF_CONFIDENCE_DEVIATION)
-        return full_size_match(disparity - shift, confidence, pair, factor)
-
-
-def _needed_range(pair: Pair, disparities: int) -> tuple[float, float]:
-    """0 to `disparities`, or what a coarse match finds if much of the scene lies outside that."""
-    coarse = coarse_match(pair, _COARSE_MAX_DISPARITY)
-    outside = (coarse.disparity < -coarse.factor) | (coarse.disparity > disparities)
-    if outside.float().mean() < _MIN_SHARE_OUTSIDE:
-        return 0, disparities
-    return find_range(pair) or (0, disparities)
+        match = full_size_match(disparity - shift, confidence, pair, factor)
+        return fuse_tof(pair, match, hints) if hints else match
 
 
 class PsmNet(VolumeModel):
     """PSMNet, the Pyramid Stereo Matching Network (Chang and Chen, CVPR 2018).
 
-    It ignores ToF, and no weights come with ffx. Its confidence falls with the standard deviation
-    of its distribution over disparities.
+    No weights come with ffx. The network takes no ToF, so ffx fuses that with its result. Its
+    confidence falls with the standard deviation of its distribution over disparities.
 
     Args:
         weights: One of the authors' checkpoints, a file that `ffx train` wrote, or a network.
@@ -150,8 +141,8 @@ class PsmNet(VolumeModel):
 class CfNet(VolumeModel):
     """CFNet, a network of cascade and fused cost volumes (Shen, Dai and Rao, CVPR 2021).
 
-    It ignores ToF, and no weights come with ffx. Its confidence falls with the standard deviation
-    of its distribution over disparities.
+    No weights come with ffx. The network takes no ToF, so ffx fuses that with its result. Its
+    confidence falls with the standard deviation of its distribution over disparities.
 
     Args:
         weights: One of the authors' checkpoints, a file that `ffx train` wrote, or a network.
