@@ -205,6 +205,11 @@ def quaternion_rotation(w: float, xyz: Matrix) -> Matrix:
     return rigid_transform(axis_angle, np.zeros(3))[:3, :3]
 
 
+def quaternion_pose(w: float, xyz: Sequence[float], translation: Sequence[float]) -> Matrix:
+    """The 4×4 transform that rotates by a Hamilton quaternion, and then translates."""
+    return rigid_from_matrix(quaternion_rotation(w, np.array(xyz)), np.array(translation))
+
+
 def lens_model(document: Document) -> str:
     """The ffx lens model that a document's `distortion_model` names."""
     name = document.text("distortion_model")

@@ -125,7 +125,7 @@ def _read(documents: list[Document], request: Request) -> Calibration:
         modes = {(int(m.number("width")), int(m.number("height"))): m for m in streams[name][::-1]}
         with naming(file.place):
             size = choose_mode(modes, image_size, f"the stream {name}")
-        return _camera(modes[size], size)
+        return stream_camera(modes[size], size)
 
     def pose(name: str, origin: str) -> Matrix:
         if (direct := _extrinsics(file, origin, name)) is not None:
@@ -166,7 +166,8 @@ def _extrinsics(file: Document, source: str, target: str) -> Matrix | None:
     return None
 
 
-def _camera(entry: Document, size: Size) -> Camera:
+def stream_camera(entry: Document, size: Size) -> Camera:
+    """The camera of one `rs2_intrinsics`, at the origin."""
     intrinsics = pinhole(*(entry.number(key) for key in ("fx", "fy", "ppx", "ppy")))
     ideal = make_camera(entry, size, intrinsics)
     if not entry.find("coeffs", "model", "distortion"):

@@ -34,42 +34,53 @@ def _read_ros(documents: list[Document], request: Request) -> Calibration:
     """Reads `camera_info` files, as the calibrator saves them or as a topic echoes them."""
     infos = {info.place: info for info in documents}
 
-    def projection(name: str) -> Matrix:
-        return infos[name].numbers("projection_matrix", "P", shape=(3, 4))
-
-    def camera(name: str, image_size: Size | None) -> Camera:
-        info = infos[name]
-        size = [info.number(f"image_{side}", side) for side in ("width", "height")]
-        lens: dict[str, Any] = {"intrinsics": projection(name)[:, :3]}
-        if not request.rectified:
-            lens = {
-                "intrinsics": info.numbers("camera_matrix", "K", shape=(3, 3)),
-                "distortion": info.numbers("distortion_coefficients", "D"),
-                "model": lens_model(info),
-            }
-        full_sensor = make_camera(info, size, **lens)
-        # Some drivers report a binning or a region that their size and matrices already include.
-        return full_sensor if image_size == full_sensor.size else _binned(info, full_sensor)
-
-    def camera_from_rectified(name: str) -> Matrix:
-        pose = projection_pose(infos[name], projection(name))
-        if request.rectified:
-            return pose
-        rotation = infos[name].numbers("rectification_matrix", "R", shape=(3, 3)).T
-        unrectify = checked_transform(
-            infos[name], "rectification_matrix", rigid_from_matrix(rotation, np.zeros(3))
-        )
-        return unrectify @ pose
-
     def pose(name: str, origin: str) -> Matrix:
-        if not any(projection_translation(infos[n], projection(n)).any() for n in (name, origin)):
+        if not any(stereo_offset(infos[n]).any() for n in (name, origin)):
             raise ValueError(
                 f"{name}: projection_matrix holds no baseline; "
                 "these cameras were calibrated one by one, and not as a pair"
             )
-        return from_absolute_poses(camera_from_rectified)(name, origin)
+        return from_absolute_poses(lambda n: stereo_pose(infos[n], request.rectified))(name, origin)
 
-    return Calibration(infos, camera, pose)
+    return Calibration(
+        infos, lambda name, size: info_camera(infos[name], request.rectified, size), pose
+    )
+
+
+def info_camera(info: Document, rectified: bool, image_size: Size | None) -> Camera:
+    """The camera of a `camera_info`'s raw or rectified images, at the origin."""
+    size = [info.number(f"image_{side}", side) for side in ("width", "height")]
+    lens: dict[str, Any] = {"intrinsics": _projection(info)[:, :3]}
+    if not rectified:
+        lens = {
+            "intrinsics": info.numbers("camera_matrix", "K", shape=(3, 3)),
+            "distortion": info.numbers("distortion_coefficients", "D"),
+            "model": lens_model(info),
+        }
+    full_sensor = make_camera(info, size, **lens)
+    # Some drivers report a binning or a region that their size and matrices already include.
+    return full_sensor if image_size == full_sensor.size else _binned(info, full_sensor)
+
+
+def stereo_offset(info: Document) -> Matrix:
+    """The translation (3,) in a `camera_info`'s projection. It is zero but for a second camera."""
+    return projection_translation(info, _projection(info))
+
+
+def stereo_pose(info: Document, rectified: bool) -> Matrix:
+    """The pose of the raw or rectified camera, in the frame of its pair's first rectified one."""
+    pose = projection_pose(info, _projection(info))
+    return pose if rectified else raw_from_rectified(info) @ pose
+
+
+def raw_from_rectified(info: Document) -> Matrix:
+    """The 4×4 rotation that undoes a `camera_info`'s rectification."""
+    rotation = info.numbers("rectification_matrix", "R", shape=(3, 3)).T
+    return checked_transform(info, "rectification_matrix", rigid_from_matrix(rotation, np.zeros(3)))
+
+
+def _projection(info: Document) -> Matrix:
+    return info.numbers("projection_matrix", "P", shape=(3, 4))
 
 
 def _binned(info: Document, full_sensor: Camera) -> Camera:
