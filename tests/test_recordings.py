@@ -194,6 +194,9 @@ def test_a_split_bag_is_one_sequence(storage, name, tmp_path):
     assert {0, 8, 14, 20} <= set(numbers_in(sequence))
     assert says(sequence, "lacks 1 of the parts 0 to 11") and says(sequence, "the file is empty")
 
+    shutil.copy(folder / name.format(0), folder / name.format(12))
+    with pytest.raises(ValueError, match="does not follow on"):
+        Sequence.open(folder)
     shutil.copy(folder / name.format(0), folder / f"other_3.{storage}")
     with pytest.raises(ValueError, match="several bags"):
         Sequence.open(folder)
@@ -467,7 +470,7 @@ def test_an_azure_kinects_bag(tmp_path):
     sequence = Sequence.open(bag.write(tmp_path / "b"))
     assert sources(sequence) == ["/rgb/image_raw", "/depth/image_raw"]
     assert sequence.rig.tof.position == pytest.approx([-0.032, 0, 0])
-    assert sequence.rig.tof.distortion[:2].tolist() == [0.5, 0.5]
+    assert Sequence.open(tmp_path / "b.bag", rectified=True).rig.tof.distortion[0] == 0.5
 
 
 def test_raw_and_rectified_topics_get_their_own_cameras(tmp_path):
@@ -620,7 +623,7 @@ def test_euroc_times_come_from_the_table(tmp_path):
     rows = []
     for number in range(1, 5):
         (root / f"cam1/data/{time_of(number)}.png").rename(root / f"cam1/data/{number - 1}.png")
-        rows.append(f'"{time_of(number)}", {number - 1}.png')
+        rows.append(f'"{time_of(number)}"{",,;,"[number - 1]} {number - 1}.png')
     files.save(root / "cam1/data.csv", "\ufefftimestamp,file\n\n" + "\n".join(rows))
     assert numbers_in(Sequence.open(root)) == [0, 1, 2, 3, 4]
 
@@ -657,9 +660,12 @@ def test_a_synced_kitti_drive(tmp_path):
 
 def test_an_unsynced_kitti_drive_is_paired_by_time(tmp_path):
     frames = (range(6), range(6), [0, 1, 2, 3, 4, 5], [1, 2, 4, 5])
-    sequence = Sequence.open(files.kitti_raw(tmp_path, "extract", frames))
+    sequence = Sequence.open(drive := files.kitti_raw(tmp_path, "extract", frames))
     assert numbers_in(sequence, (2, 3)) == [1, 2, 4, 5]
     assert sequence.rig.main.distortion[0] == -0.3
+    (drive / "image_03/timestamps.txt").unlink()
+    with pytest.raises(ValueError, match="cannot be paired without"):
+        Sequence.open(drive)
 
 
 @pytest.mark.parametrize("cameras", [(2, 3), (0, 1)])
@@ -709,11 +715,13 @@ def test_stray_scanner_with_missing_and_damaged_files(tmp_path):
     files.stray(tmp_path)
     for name in ("depth/000002.png", "confidence/000003.png", "camera_matrix.csv"):
         (tmp_path / name).unlink()
+    (tmp_path / "confidence/000004.png").write_bytes(b"\x89PNG")
     (tmp_path / "odometry.csv").write_bytes((tmp_path / "odometry.csv").read_bytes()[:-9])
     sequence = Sequence.open(tmp_path)
     assert stray_numbers(sequence) == [0, 1, 3, 4, 5]
     assert [shot.pose is None for shot in sequence] == [False] * 4 + [True]
     assert says(sequence, "line 7 is not") and says(sequence, "confidence lacks 1")
+    assert says(sequence, "000004.png: truncated")
 
 
 def test_stray_scanners_video_at_another_size_is_refused(tmp_path):

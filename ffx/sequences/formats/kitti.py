@@ -94,6 +94,11 @@ def _add_times(recording: Recording, path: Path, is_raw: bool) -> None:
             recording.problems += [problem] * (problem not in recording.problems)
     if len(timed) == len(recording.tracks):
         recording.tracks = timed
+    elif is_unsynced and len({len(track.frames) for track in recording.tracks.values()}) > 1:
+        raise ValueError(
+            f"{path}: its cameras are not synced and have unequal counts, so their frames cannot "
+            "be paired without each one's timestamps.txt"
+        )
 
 
 def _read_times(file: Path, track: Track, parse: Callable[[str], int]) -> dict[int | None, int]:

@@ -66,8 +66,8 @@ def _read(path: Path, options: Options) -> Recording:
     tracks = {"main": main._replace(frames=frames), "tof": depth}
 
     unposed = {frame.number for track in tracks.values() for frame in track.frames} - rows.keys()
-    if unposed and rows:
-        recording.problems.append(f"{path / 'odometry.csv'} has no pose for {len(unposed)} frames")
+    if unposed:
+        recording.problems.append(f"odometry.csv has no pose for {len(unposed)} of the frames")
     try:
         sizes = [(width, height) for height, width in map(first_shape, tracks.values())]
     finally:
@@ -95,7 +95,11 @@ def _read(path: Path, options: Options) -> Recording:
 
 def _depth_track(path: Path, recording: Recording) -> Track:
     def load(depth: Path, confidence: Path | None) -> TofDepth:
-        levels = read_map(confidence) / _HIGH_CONFIDENCE if confidence else None
+        try:
+            levels = read_map(confidence) / _HIGH_CONFIDENCE if confidence else None
+        except (OSError, ValueError) as error:
+            levels, problem = None, f"{error}; the depth was used without it"
+            recording.problems += [problem] * (problem not in recording.problems)
         return TofDepth(read_map(depth), confidence=levels)
 
     if not (path / "depth").is_dir():
@@ -142,14 +146,11 @@ def _read_odometry(file: Path, problems: list[str]) -> dict[int, _Row]:
     try:
         (_, header), *lines = read_rows(file) or [(1, [])]
     except (OSError, ValueError) as error:
-        problems.append(f"{error}; the frames have no poses")
+        problems.append(str(error))
         return {}
     header = [name.lower() for name in header]
     if not set(_POSE_COLUMNS) <= set(header):
-        problems.append(
-            f"{file}: the first line must name the columns {', '.join(_POSE_COLUMNS)}, with commas "
-            "between them; the frames have no poses"
-        )
+        problems.append(f"{file}: the first line must name the columns {', '.join(_POSE_COLUMNS)}")
         return {}
 
     def parse(cells: list[str]) -> _Row:
@@ -170,10 +171,10 @@ def _usual_intrinsics(file: Path, rows: dict[int, _Row]) -> Matrix:
     """The median of the frames' own intrinsics, or else the file's, which are the last frame's."""
     if known := [row.intrinsics for row in rows.values() if row.intrinsics is not None]:
         return np.median(known, axis=0)
-    lines = [cells for _, cells in read_rows(file)]
+    lines = [[cell for cell in cells if cell] for _, cells in read_rows(file)]
     with naming(file):
         if [len(cells) for cells in lines] != [3, 3, 3]:
-            raise ValueError("expected three lines of three numbers, with commas between them")
+            raise ValueError("expected three lines of three numbers")
         return finite_array("the camera matrix", lines, (3, 3))
 
 

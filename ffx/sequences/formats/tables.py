@@ -14,8 +14,11 @@ def read_rows(path: Path) -> list[tuple[int, list[str]]]:
     """Returns the number and the cells of each line that is not blank."""
     rows = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
+        # A spreadsheet may have saved the file with another separator.
+        separator = next((mark for mark in ";,\t" if mark in line), ",")
         try:
-            cells = [cell.strip() for cell in next(csv.reader([line], skipinitialspace=True))]
+            reader = csv.reader([line], delimiter=separator, skipinitialspace=True)
+            cells = [cell.strip() for cell in next(reader)]
         except csv.Error:
             cells = ["?"]  # which no parser takes, so that the line is reported
         if any(cells):

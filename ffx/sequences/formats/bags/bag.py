@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +26,8 @@ from ffx.sequences.formats.bags.storage import (
 
 #: The frames of one moment may lie on both sides of a split.
 _OPEN_PARTS = 2
+#: How far a part may start before the last one ends, in nanoseconds. A round value.
+_MAX_OVERLAP_NS = 10**9
 _IMAGE_TYPES = (messages.IMAGE, messages.COMPRESSED_IMAGE)
 
 
@@ -81,6 +84,7 @@ class Bag:
         weakref.finalize(self, _close_all, self._open)
         for part in range(len(self.parts)):
             self._list(part)
+        self._check_consecutive()
 
     def read(self, topic: Topic, entry: Entry) -> Any:
         """Returns a message. Raises ValueError if it is damaged."""
@@ -116,6 +120,16 @@ class Bag:
         if unreadable:
             faults.append(f"has damaged messages, {unreadable} in all, which were left out")
         self.problems += [f"{path} {fault}" for fault in faults]
+
+    def _check_consecutive(self) -> None:
+        """Refuses files that are only named like the parts of one bag, such as repeated runs."""
+        for topic in self.topics.values():
+            for a, b in pairwise(topic.entries if topic.has_images else ()):
+                if a.part != b.part and b.log_time < a.log_time - _MAX_OVERLAP_NS:
+                    raise ValueError(
+                        f"{self.path}: {self.parts[b.part].name} does not follow on from "
+                        f"{self.parts[a.part].name}; they are several bags, so name the one to read"
+                    )
 
     def _add(self, topic: Topic, entry: Entry) -> None:
         channel = topic.channel

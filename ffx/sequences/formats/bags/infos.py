@@ -35,6 +35,8 @@ class View:
         self.times: list[int] = []
         self.infos: list[Document] = []
         self.fault = ""
+        # The user's word is about the photos, and so not about depth from a lens of its own.
+        rectified &= topics.is_named_registered(topic) or not topics.is_depth(topic)
         self.rectified = rectified or topics.is_named_rectified(topic)
         if source := topics.info_topic(bag, topic):
             self._read_infos(bag, source)

@@ -96,7 +96,7 @@ def _calibrate(
     """Gives the recording its tracks and the bag's own rig. Returns each role's topic."""
     bag, is_required = calibration.bag, "wide" not in pair or "tof" in calibration.options.topics
     if not is_required and not any(calibration.view(topic).infos for topic in pair.values()):
-        fault = calibration.view(pair["main"]).fault or "the bag has no camera_info for these"
+        fault = calibration.view(pair["main"]).fault or "the bag has no camera_info for its pair"
         recording.notes.append(fault)
         _add_tracks(recording, calibration, pair)
         return pair

@@ -95,7 +95,7 @@ def choose_topics(
     """
     given = {role: _find(bag, role, name) for role, name in named.items()}
     images = [topic for topic in bag.topics.values() if topic.has_images and topic.entries]
-    photos = [topic for topic in images if not _is_depth(topic) and topic != given.get("tof")]
+    photos = [topic for topic in images if not is_depth(topic) and topic != given.get("tof")]
     plain = [topic for topic in photos if not _is_auxiliary(topic)] or photos
 
     def best(choices: Sequence[tuple[Topic, ...]], what: str) -> tuple[Topic, ...]:
@@ -128,7 +128,7 @@ def choose_topics(
         unpaired = [t for t in plain if not any(is_named_pair(other, t) for other in plain)]
         (main,) = best([(topic,) for topic in colour or unpaired], "camera that may be main")
 
-    depths = [given["tof"]] if "tof" in given else [t for t in images if _is_depth(t)]
+    depths = [given["tof"]] if "tof" in given else [t for t in images if is_depth(t)]
     depths = _ranked_depths(bag, main, depths, prefer_rectified) if "tof" in roles else []
     wide = wide if "wide" in roles else None
     if not (wide or depths):
@@ -140,7 +140,7 @@ def choose_topics(
     return Choice(main, wide, depths)
 
 
-def _is_depth(topic: Topic) -> bool:
+def is_depth(topic: Topic) -> bool:
     encoding, named = topic.encoding.lower(), _plain_words(topic)
     if named & _AUXILIARY or not is_readable(encoding) or "jpeg" in encoding:
         return False
