@@ -510,6 +510,8 @@ def test_cameras_of_any_name_are_paired_by_a_transform_that_does_not_move(tmp_pa
     sequence = Sequence.open(bag.write(tmp_path / "fixed"))
     assert sources(sequence) == ["/b/image", "/a/image"] and sequence.rig.main.fisheye
     assert sequence.rig.wide.position == pytest.approx([0.3, 0, 0])
+    sequence = Sequence.open(tmp_path / "fixed.bag", topics={"main": "/a/image"})
+    assert sequence.rig.wide.position == pytest.approx([-0.3, 0, 0])
     bag.link("a", "b", (-0.31, 0, 0), topic="/tf", time=time_of(1) + 1)
     with pytest.raises(ValueError, match="no baseline"):
         Sequence.open(

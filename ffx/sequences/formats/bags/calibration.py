@@ -37,8 +37,8 @@ class BagCalibration:
             self._views[topic] = View(self.bag, topic, self.options.rectified)
         return self._views[topic]
 
-    def is_pair(self, left: Topic, right: Topic) -> bool:
-        """Whether the second camera is known to be to the right of the first, or below it."""
+    def is_left_of(self, left: Topic, right: Topic) -> bool:
+        """Whether the first camera is known to be left of the second, or above it."""
         try:
             x, y, _ = self._wide_from_main(self.view(left), self.view(right), 0)[:3, 3]
         except ValueError:

@@ -40,7 +40,7 @@ def read_bag(path: Path, options: Options) -> Recording:
             {**_kalibr_topics(bag, options), **options.topics},
             _roles(options),
             prefer_rectified=options.rectified or not options.rig,
-            is_calibrated_pair=calibration.is_pair,
+            is_left_of=calibration.is_left_of,
         )
         chosen = {"main": choice.main} | ({"wide": choice.wide} if choice.wide else {})
         with naming(path):

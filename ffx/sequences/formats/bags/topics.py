@@ -83,7 +83,7 @@ def choose_topics(
     named: Mapping[str, str],
     roles: Sequence[str],
     prefer_rectified: bool,
-    is_calibrated_pair: Callable[[Topic, Topic], bool],
+    is_left_of: Callable[[Topic, Topic], bool],
 ) -> Choice:
     """Finds the topics that the user has not named, and raises if that is ambiguous.
 
@@ -91,7 +91,7 @@ def choose_topics(
         named: the user's topic for each role.
         roles: those that are wanted.
         prefer_rectified: which to take, if a camera has both raw and rectified images.
-        is_calibrated_pair: whether the bag places the second camera as the first one's partner.
+        is_left_of: whether the bag's calibration puts one camera left of another, or above it.
     """
     given = {role: _find(bag, role, name) for role, name in named.items()}
     images = [topic for topic in bag.topics.values() if topic.has_images and topic.entries]
@@ -107,6 +107,13 @@ def choose_topics(
             choices, key=lambda c: min(_merit(bag, topic, most, prefer_rectified) for topic in c)
         )
 
+    def goes_with(first: Topic, second: Topic) -> bool:
+        """Whether two cameras are a pair. The left one is main, unless a name or the user says."""
+        if _camera_name(first) == _camera_name(second) or ("wide" in words(first) and not main):
+            return False
+        is_decided = bool(main or wide) or "wide" in words(second)
+        return is_left_of(first, second) or (is_decided and is_left_of(second, first))
+
     main, wide = given.get("main"), given.get("wide")
     if "wide" in roles and not (main and wide):
         pairs = [
@@ -117,7 +124,7 @@ def choose_topics(
             (left, right)
             for left in ([main] if main else plain)
             for right in ([wide] if wide else plain)
-            if _camera_name(left) != _camera_name(right) and is_calibrated_pair(left, right)
+            if goes_with(left, right)
         ]
         if pairs:
             main, wide = best(pairs, "stereo pair")
