@@ -159,6 +159,29 @@ def test_a_video_that_dropped_a_frame_and_is_truncated(tmp_path, name, codec, op
     assert f"{name} is truncated: 12 of its" in problems
 
 
+@pytest.mark.parametrize("lost", [(9,), (18, 19)])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_drop_that_left_no_gap_in_the_times_shows_in_the_motion(tmp_path, lost, order):
+    kept = [moment for moment in range(20) if moment not in lost]
+    smooth = cv2.GaussianBlur(TEXTURE, None, 2)
+
+    def frames(moments):
+        def frame(index):
+            image = smooth[:, moments[index] : moments[index] + 48].copy()
+            image[:16, :16] = picture(moments[index])[:16, :16]
+            return image
+
+        return frame
+
+    write_video(tmp_path / "a.avi", range(20), frames=frames(range(20)))
+    write_video(tmp_path / "b.avi", range(len(kept)), frames=frames(kept))
+    moments, problems = read(
+        Sequence.open_stereo, *[tmp_path / "a.avi", tmp_path / "b.avi"][::order]
+    )
+    assert moments == pairs(*kept)
+    assert ("by their motion" if lost == (9,) else "taken to start together") in problems
+
+
 def test_damage_in_a_video_costs_the_frames_up_to_the_next_key_frame(tmp_path):
     write_folder(tmp_path / "l", range(12), lambda k: k + 1)  # as FFmpeg numbers them
     write_video(video := tmp_path / "r.mp4", range(12), "mpeg4")

@@ -38,7 +38,8 @@ def surface_normals(points: Array) -> Tensor:
     if cloud.ndim != 3 or cloud.shape[2] != 3:
         raise ValueError(f"points must have shape (H, W, 3), got {cloud.shape}")
     with np.errstate(invalid="ignore", divide="ignore"):
-        normals = np.cross(*_tangents(np.moveaxis(cloud, 2, 0).copy()), axis=0).transpose(1, 2, 0)
+        down, across = _tangents(np.moveaxis(cloud, 2, 0).copy())
+        normals = np.cross(down, across, axis=0).transpose(1, 2, 0)
         normals = np.where(normals.any(-1, keepdims=True), normals, cloud)
         away = np.where((normals * cloud).sum(-1, keepdims=True) < 0, -1, 1)
         normals /= -away * np.linalg.norm(normals, axis=-1, keepdims=True)

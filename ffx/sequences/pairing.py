@@ -9,6 +9,7 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
+from ffx.sequences.motion import align
 from ffx.sequences.recording import NS_PER_SECOND, Frame, Track
 
 PAIR_BY = ("auto", "time", "number", "name", "order")
@@ -43,19 +44,22 @@ def in_order(track: Track, problems: list[str]) -> Track:
     return track._replace(frames=frames)
 
 
-def pair(main: Track, other: Track, problems: list[str], by: str = "auto") -> list[Frame | None]:
+def pair(
+    main: Track, other: Track, problems: list[str], by: str = "auto", images: bool = False
+) -> list[Frame | None]:
     """Returns the frame of `other` that goes with each of main's, or None where there is none.
 
     Args:
         problems: gets a sentence for each fault.
         by: one of `PAIR_BY`; see `Sequence.open`.
+        images: whether both are images of one scene, so that their motion can be compared.
 
     Raises:
         ValueError: if no frames pair up, or if they could do so in two ways.
     """
     if by not in PAIR_BY:
         raise ValueError(f"frames are paired by {', '.join(PAIR_BY)}; got {by!r}")
-    matches = _auto(main, other, problems) if by == "auto" else _matches(main, other, by)
+    matches = _auto(main, other, problems, images) if by == "auto" else _matches(main, other, by)
     if not matches:
         raise ValueError(
             f"no frame of {_span(main)} goes with one of {_span(other)}. If they do belong "
@@ -87,7 +91,7 @@ def listed(names: list[str]) -> str:
     return ", ".join(names[:_MAX_NAMES]) + rest
 
 
-def _auto(main: Track, other: Track, problems: list[str]) -> dict[int, int]:
+def _auto(main: Track, other: Track, problems: list[str], images: bool) -> dict[int, int]:
     """Pairs by time if both tracks have times, or else by number, by name or by order."""
     by = "time" if all(_known(track.frames, "time_ns")[0] for track in (main, other)) else "number"
     ours, theirs = (_known(track.frames, _ATTRIBUTES[by])[1] for track in (main, other))
@@ -104,11 +108,18 @@ def _auto(main: Track, other: Track, problems: list[str]) -> dict[int, int]:
             return by_ticks
         if by == "number" and ours[0] != theirs[0] and ours[-1] == theirs[-1]:
             raise _ambiguous(main, other)
+        matches = _matches(main, other, by) if by == "time" else by_ticks
+        verdict = "they are taken to start together"
+        # Only if nothing else accounts for the lengths: no gap, no other rate, and no truncation.
+        is_plain = matches == _matches(main, other, "order")
+        is_plain &= not (main.is_truncated or other.is_truncated)
+        if images and is_plain and (by_motion := _matches_by_motion(main, other)) != matches:
+            matches, verdict = by_motion, "they were lined up by their motion"
         problems.append(
             f"{main.source} has {_frames(len(main.frames))} and {other.source} has "
-            f"{len(other.frames)}; they are taken to start together"
+            f"{len(other.frames)}; {verdict}"
         )
-        return _matches(main, other, by) if by == "time" else by_ticks
+        return matches
 
     matches = _matches(main, other, by)
     if not matches:  # each sensor has a counter or a clock of its own
@@ -137,6 +148,12 @@ def _matches(main: Track, other: Track, by: str) -> dict[int, int]:
         _relative(ours, origin), _relative(theirs, other_origin), lone_period
     )
     return {known[at]: other_known[match] for at, match in nearest.items()}
+
+
+def _matches_by_motion(main: Track, other: Track) -> dict[int, int]:
+    if len(main.frames) < len(other.frames):
+        return dict(enumerate(align(other.frames, main.frames)))
+    return {at: match for match, at in enumerate(align(main.frames, other.frames))}
 
 
 def _namesakes(main: Track, other: Track, trim: bool) -> dict[int, int]:

@@ -46,11 +46,13 @@ class Track(NamedTuple):
         frames: in the order of their capture.
         own_clock: whether times and numbers count from the track's own start, as a video's do.
             Otherwise they are taken to be shared with the other sensors.
+        is_truncated: whether the track is known to have lost its end.
     """
 
     source: str
     frames: list[Frame]
     own_clock: bool = False
+    is_truncated: bool = False
 
 
 #: Writes a ROS bag, from main's frames, their depth (H, W) in metres, and the camera that it is on.

@@ -214,9 +214,8 @@ class Sequence:
         main = tracks.pop("main")
         self.fps, self.frames = frame_rate(main), [{"main": frame} for frame in main.frames]
         for role, track in tracks.items():
-            for frames, partner in zip(
-                self.frames, pair(main, track, self.problems, by), strict=True
-            ):
+            partners = pair(main, track, self.problems, by, images=role == "wide")
+            for frames, partner in zip(self.frames, partners, strict=True):
                 if partner:
                     frames[role] = partner
         self.frames = [frames for frames in self.frames if len(frames) > 1 or not tracks]

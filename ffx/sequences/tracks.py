@@ -53,7 +53,7 @@ def video_track(video: "Video") -> Track:
         Frame(f"{index:06}", partial(video.read, index), time, index)
         for index, time in enumerate(video.times_ns)
     ]
-    return Track(str(video.path), frames, own_clock=True)
+    return Track(str(video.path), frames, own_clock=True, is_truncated=bool(video.problems))
 
 
 def mapped(track: Track, convert: Callable[[Tensor], Tensor | TofDepth]) -> Track:
