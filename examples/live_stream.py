@@ -1,4 +1,7 @@
-"""Depth from a live stream. Replace `frames` with your own cameras, and the rig with `Rig.load`."""
+"""Depth from a live stream. Replace `frames` with your own cameras, and the rig with `Rig.load`.
+
+For recorded frames, iterate over `ffx.Sequence.open(path)`. `ffx.io.Viewer` shows the results.
+"""
 
 import sys
 import time

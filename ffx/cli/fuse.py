@@ -32,6 +32,7 @@ def fuse(
     weights: common.WeightsOption = None,
     iters: common.ItersOption = None,
     upsample: common.UpsampleOption = False,
+    convention: common.ConventionOption = None,
     amplitude_scale: common.AmplitudeScaleOption = None,
     repair: common.RepairOption = True,
     temporal: sequences.TemporalOption = True,
@@ -71,6 +72,7 @@ def fuse(
         "weights": weights,
         "iters": iters,
         "upsample": upsample,
+        "convention": convention,
     }
     of_fuser: dict[str, Any] = {
         "device": ops.resolve_device(device),

@@ -69,6 +69,7 @@ def stereo(
     weights: common.WeightsOption = None,
     iters: common.ItersOption = None,
     upsample: common.UpsampleOption = False,
+    convention: common.ConventionOption = None,
     device: common.DeviceOption = "cpu",
     as_json: common.JsonOption = False,
 ) -> None:
@@ -86,7 +87,13 @@ def stereo(
     from ffx.sequences.sequence import find_format
 
     outputs = Outputs(confidence, ply=ply, normals=normals, min_confidence=min_confidence)
-    of_model = {"model": model, "weights": weights, "iters": iters, "upsample": upsample}
+    of_model = {
+        "model": model,
+        "weights": weights,
+        "iters": iters,
+        "upsample": upsample,
+        "convention": convention,
+    }
     of_fuser = {"device": device, "repair": repair, "temporal": temporal}
     kind = None if right else find_format(left)
     if not (calib or kind) and (camera or unit or lens or rectified or resized):

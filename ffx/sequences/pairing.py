@@ -122,13 +122,18 @@ def _auto(main: Track, other: Track, problems: list[str], images: bool) -> dict[
         return matches
 
     matches = _matches(main, other, by)
-    if not matches:  # each sensor has a counter or a clock of its own
-        return by_name or (by_ticks if is_as_long else {})
-    if by == "number" and len(matches) < len(ours) and _is_shifted(ours, theirs):
+    if not matches and is_as_long:  # each sensor has a counter or a clock of its own
+        if by == "time":
+            problems.append(
+                f"{main.source} and {other.source} share no times; they are taken to start together"
+            )
+        return by_ticks
+    if by == "number" and len(matches) < len(ours) and matches and _is_shifted(ours, theirs):
         raise _ambiguous(main, other)
     # Frames whose names fit no pattern may still have a namesake.
+    odd = {at for at, frame in enumerate(main.frames) if getattr(frame, _ATTRIBUTES[by]) is None}
     used = set(matches.values())
-    return {at: match for at, match in by_name.items() if match not in used} | matches
+    return matches | {at: own for at, own in by_name.items() if at in odd and own not in used}
 
 
 def _matches(main: Track, other: Track, by: str) -> dict[int, int]:

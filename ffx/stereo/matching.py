@@ -7,7 +7,7 @@ from ffx import ops
 from ffx.core.files import PathLike
 from ffx.core.inputs import Array, Device, as_tensor, frames_of
 from ffx.geometry import Rig
-from ffx.models import Match, Pair, StereoModel, load_model
+from ffx.models import Match, ModelLike, Pair, StereoModel, load_model
 from ffx.stereo.repair import passes_patch_check, repair_match
 
 
@@ -15,7 +15,7 @@ def match_stereo(
     left: Array,
     right: Array,
     *,
-    model: str | StereoModel | None = None,
+    model: ModelLike | None = None,
     weights: PathLike | None = None,
     disparity_range: tuple[float, float] | None = None,
     device: Device | None = None,
@@ -29,7 +29,8 @@ def match_stereo(
     Args:
         left, right: grey, RGB or RGBA images of one size: (H, W), (H, W, C) or (C, H, W). They are
             uint8, uint16, or floats from 0 to 1. Images with four axes are a batch.
-        model: a model's name or a `StereoModel`; by default "lite".
+        model: a model's name, an ONNX file, a `torch.nn.Module` that takes two images, or a
+            `StereoModel`; by default "lite".
         weights: the named model's weights file.
         disparity_range: the minimum and maximum disparity, in pixels. It is found from the images
             if it is left out, or if most of the scene lies outside it.
