@@ -135,6 +135,7 @@ def test_a_run_that_fails_loses_nothing(ffx, walk, folder, tmp_path):
     ffx(*FUSE)
     before = contents(result)
     assert "amplitude_scale" in ffx(*FUSE, "--amplitude-scale", 5)[2]
+    assert "has only main" in ffx(*FUSE, "--no-tof")[2]
     assert "only for frames of a bag" in ffx(*FUSE, "--bag")[2]
     assert "from 0 to 1, got 50" in ffx(*FUSE, "--min-confidence", 50)[2]
     os.utime(result / "depth/9.npy", (0, 0))  # edited

@@ -132,6 +132,15 @@ def test_cameras_that_are_out_of_step_are_reported(tmp_path):
     assert moments == pairs(0, 1, 2, 3)
     assert "not synchronised: their frames are 30.0 ms apart" in problems
 
+    write_folder(tmp_path / "other clock", range(4), lambda k: stamp(3)(k) + 3_600_000)
+    moments, problems = read(Sequence.open_stereo, tmp_path / "l", tmp_path / "other clock")
+    assert moments == pairs(0, 1, 2, 3)
+    assert "share no times" in problems
+    for moment in (0, 1):
+        write_folder(tmp_path / str(moment), [moment], stamp(3))
+    with pytest.raises(ValueError, match="no frame of"):
+        Sequence.open_stereo(tmp_path / "0", tmp_path / "1")
+
 
 VIDEOS = [
     ("a.avi", "mjpeg", {}),

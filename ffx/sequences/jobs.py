@@ -58,6 +58,8 @@ def fuse_sequence(
     """
     if not sequence.rig.main:
         raise ValueError("the recording has no calibration; give one (--calib, or rig=)")
+    if len(sequence.recording.tracks) < 2:
+        raise ValueError("depth needs wide images or ToF data, and the sequence has only main")
     settings, options = _with_model(options)
     estimate = _Fusing(sequence, options, with_disparity=False)
     job = Job(estimate, settings, [DEPTH], outputs or Outputs(), bag, viewer, progress)

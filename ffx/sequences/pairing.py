@@ -16,6 +16,8 @@ PAIR_BY = ("auto", "time", "number", "name", "order")
 _ATTRIBUTES = {"time": "time_ns", "number": "number"}
 #: The frame period in nanoseconds, if each sensor has only one frame to tell it by: that of 30 Hz.
 _DEFAULT_PERIOD_NS = NS_PER_SECOND / 30
+#: Sensors whose times start this far apart, and never meet, have their own clocks. A round value.
+_MIN_CLOCK_OFFSET_NS = NS_PER_SECOND
 #: A step of more than this many periods is a gap: it is nearer to two periods than to one.
 _GAP = 1.5
 #: Gaps are reported only if this share of the steps is of one period. Otherwise the sensor has no
@@ -122,7 +124,8 @@ def _auto(main: Track, other: Track, problems: list[str], images: bool) -> dict[
         return matches
 
     matches = _matches(main, other, by)
-    if not matches and is_as_long:  # each sensor has a counter or a clock of its own
+    has_own_origin = by == "number" or abs(ours[0] - theirs[0]) > _MIN_CLOCK_OFFSET_NS
+    if not matches and is_as_long and has_own_origin:
         if by == "time":
             problems.append(
                 f"{main.source} and {other.source} share no times; they are taken to start together"
