@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ffx.geometry import Camera, Rig, TofSensor
     from ffx.io import Snapshot, TofDepth
     from ffx.rectification import Rectification
+    from ffx.sequences import Sequence
     from ffx.stereo import match_stereo
     from ffx.tof import TofFrame, decode_tof
     from ffx.upsampling import UpsampledDepth, upsample_depth
@@ -25,6 +26,7 @@ __all__ = [
     "FusionResult",
     "Rectification",
     "Rig",
+    "Sequence",
     "Snapshot",
     "TofDepth",
     "TofFrame",
@@ -48,6 +50,7 @@ _EXPORTING_PACKAGES = (
     "stereo",
     "fusion",
     "upsampling",
+    "sequences",
 )
 #: The packages that `import ffx` alone makes available, as in `ffx.sim.room()`.
 _SUBMODULES = (

@@ -32,7 +32,8 @@ app = typer.Typer(
         "Metric depth from a time-of-flight (ToF) sensor and a stereo pair.\n\n"
         "The pair is a main camera, which gets the depth, and a wide camera. Main's lens may "
         "float: move between frames, as with optical stabilisation. A rig is the cameras' "
-        "calibration. A snapshot is a folder with a rig.json and one frame from each camera.\n\n"
+        "calibration. A snapshot is a folder with a rig.json and one frame from each camera, "
+        "or for a sequence a folder of frames or a video from each.\n\n"
         "To see it work, run `ffx demo`."
     ),
     no_args_is_help=True,

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ffx import io
 from ffx.calibration.rows import HARMFUL_ROW_ERROR, TYPICAL_ROW_ERROR, vertical_disparity
+from ffx.cli.sequences import roles
 from ffx.core.files import check_file, naming
 from ffx.geometry import Camera, Rig
 from ffx.image.pyramid import ImagePyramid
@@ -48,7 +49,7 @@ def load_calibrated(
     rig = Rig.load(
         *files,
         shapes=shapes,
-        cameras=dict(map(_parse_camera_choice, choices or ())),
+        cameras=roles("--camera", choices),
         unit=unit,
         lens=lens,
         rectified=rectified,
@@ -59,7 +60,7 @@ def load_calibrated(
     for role, path in paths.items():
         with naming(path):
             images[role] = _checked_image(images[role], path, rig.camera(role))
-    if main and wide and _is_rectified_already(rig, images["main"], images["wide"]):
+    if main and wide and is_rectified_already(rig, images["main"], images["wide"]):
         raise ValueError(
             f"{main} and {wide} are rectified already, but {files[0]} describes the unrectified "
             "images; give those, or add --rectified"
@@ -86,7 +87,7 @@ def _checked_image(image: Tensor, path: Path, camera: Camera) -> Tensor:
     return camera.image("the image", image)
 
 
-def _is_rectified_already(rig: Rig, main: Tensor, wide: Tensor) -> bool:
+def is_rectified_already(rig: Rig, main: Tensor, wide: Tensor) -> bool:
     """Whether the images' rows line up, although the calibration says that raw images' cannot.
 
     Many cameras rectify by default. Rectifying again would bias depth, even after recalibration.
@@ -106,10 +107,3 @@ def _is_rectified_already(rig: Rig, main: Tensor, wide: Tensor) -> bool:
     if not (distortion > _MIN_RAW_DISTORTION and expected > HARMFUL_ROW_ERROR):
         return False
     return vertical_disparity(ImagePyramid(main), ImagePyramid(wide)) < TYPICAL_ROW_ERROR
-
-
-def _parse_camera_choice(text: str) -> tuple[str, str]:
-    role, equals, name = text.partition("=")
-    if not equals:
-        raise ValueError(f"--camera takes ROLE=NAME, such as main=cam0; got {text!r}")
-    return role, name

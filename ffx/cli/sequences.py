@@ -72,13 +72,13 @@ def run_sequence(
 
 def _refuse_rectified(sequence: "Sequence") -> None:
     """Raises if the first pair is rectified already, though its calibration is of raw images."""
-    from ffx.cli.calibrated import _is_rectified_already
+    from ffx.cli.calibrated import is_rectified_already
 
     if not (sequence.rig.main and sequence.rig.wide and "wide" in sequence.recording.tracks):
         return
     with closing(iter(sequence)) as snapshots:
         pairs = ((s.main, s.wide) for s in snapshots if s.main is not None and s.wide is not None)
-        if (first := next(pairs, None)) and _is_rectified_already(sequence.rig, *first):
+        if (first := next(pairs, None)) and is_rectified_already(sequence.rig, *first):
             raise ValueError(
                 "the images are rectified already, but the calibration describes the unrectified "
                 "ones; give those, or add --rectified"
