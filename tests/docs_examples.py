@@ -11,6 +11,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import recording_files
 import torch
 from torch.nn import functional
 
@@ -147,6 +148,7 @@ INPUTS = {
     ),
     "labels": _copy_of("fitted", "runs/garden"),
     "nerf": photo_files,
+    "recordings": lambda _: recording_files.stray(Path("scan")),
     "tof": raw_tof_files,
     "training": _copy_of("triplets", "labels"),
     "tutorial": tutorial_files,
