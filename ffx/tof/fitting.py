@@ -1,4 +1,4 @@
-"""Estimates a ToF sensor's parameters from its own raw frames, for `ffx rig`."""
+"""Estimates a ToF sensor's parameters from its own raw frames."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,12 +16,14 @@ from ffx.tof.decoding import decode_frame
 from ffx.tof.demodulation import demodulate, to_real_samples
 from ffx.tof.hypotheses import FAULT_COST, SensorHypothesis, ranked_hypotheses
 from ffx.tof.inputs import as_samples
-from ffx.tof.walls import Wall, calibrate_from_walls, flatness
+from ffx.tof.walls import Wall, calibrate_from_boards, calibrate_from_walls, flatness
 
 #: A wall's distance outside this range, in metres, must be in another unit. Round values.
 _MIN_WALL_DISTANCE, _MAX_WALL_DISTANCE = 0.05, 50
 #: Hypotheses whose costs differ by less than half a fault are taken to fit equally well.
 _TIE_COST = FAULT_COST / 2
+#: Hypotheses are compared on at most this many frames of a board. A round value.
+_COMPARED_BOARDS = 6
 
 
 class SensorFit(NamedTuple):
@@ -83,26 +85,10 @@ def fit_sensor(tof: Array, rig: Rig, walls: Sequence[tuple[Array, float]] = ()) 
         [0.4]
     """
     given = as_samples("tof", tof, rig)
-    hypotheses = ranked_hypotheses(given, rig, require_agreement=False)
-    if not hypotheses:
-        raise ValueError(explain_inconsistency(given, rig))
     checked_walls = [_checked_wall(frame, metres, rig) for frame, metres in walls]
-    if checked_walls:
-        hypotheses = sorted(
-            (_with_wall_cost(checked_walls, h, rig) for h in hypotheses), key=lambda h: h.cost
-        )
-    assert rig.tof_sensor is not None
-    best = _select(
-        hypotheses, rig.tof_sensor, fits=bool(checked_walls or decode_frame(given, rig).consistent)
-    )
-    if _changes_a_frequency(best, rig.tof_sensor):
-        raise ValueError(
-            f"the ToF frame fits best if {', and '.join(best.causes)}. A frame shows only the "
-            'ratios of its frequencies, so correct "frequencies_hz" in rig.json from the '
-            "sensor's settings"
-        )
-
+    best, hypotheses = _best_hypothesis(given, rig, checked_walls)
     amended, found = replace(rig, tof_sensor=best.sensor), list(best.causes)
+    assert rig.tof_sensor is not None
     if checked_walls:
         sensor = calibrate_from_walls(_in_axis_order(checked_walls, best), amended)
         found.append("the phase offsets, from the wall")
@@ -111,9 +97,7 @@ def fit_sensor(tof: Array, rig: Rig, walls: Sequence[tuple[Array, float]] = ()) 
             found.append(f"per-pixel phase error, on a grid of {columns}×{rows}")
     else:
         sensor = _with_wiggling(best.tof, amended, _has_new_offsets(best.sensor, rig.tof_sensor))
-    if not np.array_equal(sensor.wiggling_rad, best.sensor.wiggling_rad):  # type: ignore[arg-type]
-        turn = np.linspace(0, 2 * np.pi, 360) + np.zeros_like(sensor.periods)[:, None]
-        found.append(f"wiggling of up to {abs(sensor.wiggling(turn)).max():.3f} rad")
+    found += _new_wiggling(sensor, best.sensor)
     if best.mirror_score > MAX_MIRROR_SCORE:
         # Other evidence has outweighed the brightness. Stating the sign turns that check off.
         sensor = replace(sensor, phase_sign=sensor.phase_sign or 1)
@@ -122,6 +106,54 @@ def fit_sensor(tof: Array, rig: Rig, walls: Sequence[tuple[Array, float]] = ()) 
         raise ValueError(explain_inconsistency(given, rig))
     unknown = _undetermined(best, hypotheses, sensor, rig.tof_sensor, bool(checked_walls))
     return SensorFit(amended, best.tof, best.transposed, found, unknown)
+
+
+def fit_to_boards(boards: Sequence[Wall], rig: Rig) -> tuple[TofSensor, list[str]]:
+    """Like `fit_sensor`, from frames of a board. It returns the sensor, and what was found."""
+    by_distance = sorted(boards, key=lambda board: np.nanmean(board.distance))
+    compared = np.linspace(0, len(boards) - 1, min(_COMPARED_BOARDS, len(boards))).round()
+    best, _ = _best_hypothesis(by_distance[-1].tof, rig, [by_distance[int(i)] for i in compared])
+    if best.transposed:
+        raise ValueError(
+            "the axes of frequencies and steps are exchanged in the ToF samples, which a rig "
+            "cannot say: exchange the first two axes"
+        )
+    sensor = calibrate_from_boards(boards, replace(rig, tof_sensor=best.sensor))
+    offsets = ", ".join(f"{offset:.3f}" for offset in sensor.phase_offsets_rad)
+    found = [cause for cause in best.causes if "offsets" not in cause]
+    found += [f"phase offsets of {offsets} rad", *_new_wiggling(sensor, best.sensor)]
+    # The boards' distances have settled the sign. Stating it turns off the check by brightness.
+    return replace(sensor, phase_sign=sensor.phase_sign or 1), found
+
+
+def _best_hypothesis(
+    given: Tensor, rig: Rig, walls: Sequence[Wall]
+) -> tuple[SensorHypothesis, list[SensorHypothesis]]:
+    """The hypothesis to adopt, and all of them with the likeliest first."""
+    hypotheses = ranked_hypotheses(given, rig, require_agreement=False)
+    if not hypotheses:
+        raise ValueError(explain_inconsistency(given, rig))
+    if walls:
+        hypotheses = sorted(
+            (_with_wall_cost(walls, h, rig) for h in hypotheses), key=lambda h: h.cost
+        )
+    assert rig.tof_sensor is not None
+    best = _select(hypotheses, rig.tof_sensor, bool(walls or decode_frame(given, rig).consistent))
+    if _changes_a_frequency(best, rig.tof_sensor):
+        raise ValueError(
+            f"the ToF frame fits best if {', and '.join(best.causes)}. A frame shows only the "
+            'ratios of its frequencies, so correct "frequencies_hz" in rig.json from the '
+            "sensor's settings"
+        )
+    return best, hypotheses
+
+
+def _new_wiggling(sensor: TofSensor, before: TofSensor) -> list[str]:
+    """A clause on the sensor's wiggling, if that has changed."""
+    if np.array_equal(sensor.wiggling_rad, before.wiggling_rad):  # type: ignore[arg-type]
+        return []
+    turn = np.linspace(0, 2 * np.pi, 360) + np.zeros_like(sensor.periods)[:, None]
+    return [f"wiggling of up to {abs(sensor.wiggling(turn)).max():.3f} rad"]
 
 
 def _select(hypotheses: list[SensorHypothesis], given: TofSensor, fits: bool) -> SensorHypothesis:
@@ -150,13 +182,14 @@ def _checked_wall(tof: Array, metres: float, rig: Rig) -> Wall:
             f"a wall's distance must be in metres, from {_MIN_WALL_DISTANCE} to "
             f"{_MAX_WALL_DISTANCE}, got {metres:g}"
         )
-    return Wall(as_samples("the wall's frame", tof, rig), metres)
+    distance = metres / rig.camera("tof").rays()[..., 2].double().numpy()
+    return Wall(as_samples("the wall's frame", tof, rig), distance)
 
 
 def _in_axis_order(walls: Sequence[Wall], hypothesis: SensorHypothesis) -> list[Wall]:
     if not hypothesis.transposed:
         return list(walls)
-    return [Wall(wall.tof.transpose(0, 1).contiguous(), wall.metres) for wall in walls]
+    return [Wall(wall.tof.transpose(0, 1).contiguous(), wall.distance) for wall in walls]
 
 
 def _with_wall_cost(

@@ -1,4 +1,4 @@
-"""Calibrates phase offsets, fixed-pattern phase noise and wiggling from frames of a flat wall."""
+"""Calibrates phase offsets, fixed-pattern phase noise and wiggling from walls and boards."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from torch import Tensor
 from ffx.geometry import Rig, TofSensor
 from ffx.geometry.numbers import Matrix
 from ffx.tof import wiggling
-from ffx.tof.closure import with_offsets
+from ffx.tof.closure import subtract_circular_mean, with_offsets
 from ffx.tof.demodulation import SINUSOID_TERMS, demodulate, to_real_samples
 
 #: The lowest mean cosine of a wall's phase errors about their mean. It is exp(−σ² / 2) for errors
@@ -31,25 +31,31 @@ _SMOOTH_NODES = 17
 _MIN_GRID_GAIN = 0.02
 #: The rounds in which pixels without a signal are imputed from the fit. A round value.
 _IMPUTATION_ROUNDS = 4
+#: A block of pixels counts if this share of them see the board. A round value.
+_MIN_BLOCK_SHARE = 0.4
+#: Ranges that grow with a board's distance at a rate this far from 1 show a wrong square or
+#: frequency. A round value, above what multipath should explain.
+MAX_SCALE_ERROR = 0.06
 
 
 class Wall(NamedTuple):
-    """A frame of a flat wall that fills the view and is perpendicular to the optical axis.
+    """A frame of a flat surface whose place is known: a wall, or a calibration board.
 
     Attributes:
         tof: raw samples or phasors.
-        metres: the wall's distance along that axis.
+        distance: (H, W), along each pixel's ray in metres; NaN for a pixel that misses the surface.
     """
 
     tof: Tensor
-    metres: float
+    distance: Matrix
 
 
 def flatness(walls: Sequence[Wall], rig: Rig) -> Matrix:
     """The phase errors' mean resultant length (F,): 1 for a perfect wall, and near 0 for none."""
     errors = _phase_errors(walls, rig).reshape(len(_sensor(rig).periods), -1)
     # A frame in which few pixels have a signal does not count as flat.
-    return np.asarray(abs(errors.sum(1)) / (errors != 0).sum(1).clip(errors.shape[1] / 2))
+    on_wall = sum(np.isfinite(wall.distance).sum() for wall in walls)
+    return np.asarray(abs(errors.sum(1)) / (errors != 0).sum(1).clip(on_wall / 2))
 
 
 def calibrate_from_walls(walls: Sequence[Wall], rig: Rig) -> TofSensor:
@@ -73,14 +79,81 @@ def calibrate_from_walls(walls: Sequence[Wall], rig: Rig) -> TofSensor:
     return replace(with_offsets(sensor, offsets), pixel_offsets_rad=grid)
 
 
+def calibrate_from_boards(boards: Sequence[Wall], rig: Rig) -> TofSensor:
+    """The sensor with new offsets, and with wiggling if the boards' distances show it.
+
+    A board covers other pixels in each frame, so the pixel offsets cannot be told from the error of
+    its pose. They are kept as they are.
+    """
+    sensor = _sensor(rig)
+    # The fit checks its two halves against each other, so each should span all the distances.
+    boards = sorted(boards, key=lambda board: np.nanmean(board.distance))
+    errors, measured, distance = _board_blocks(boards[0::2] + boards[1::2], rig)
+    scale = _range_scale(errors, measured, distance, to_real_samples(boards[0].tof, rig)[1])
+    table = wiggling.fit(
+        to_real_samples(boards[0].tof, rig)[1],
+        np.angle(errors[:, None]),
+        np.eye(len(errors)),
+        measured[:, None],
+        constant_along=-1,
+    )
+    if table is not None:
+        corrected = replace(sensor, wiggling_rad=table)
+        errors = errors * np.exp(1j * (sensor.wiggling(measured) - corrected.wiggling(measured)))
+        sensor = corrected
+    if not errors.size or abs(errors.mean(1)).min() < MIN_FLATNESS:
+        raise ValueError(
+            "the ToF phases do not follow the board's distance. Check the size of a square and the "
+            "frequencies, and that the board's white squares are not overexposed"
+        )
+    if abs(scale - 1) > MAX_SCALE_ERROR:
+        raise ValueError(
+            f"the ToF camera measures {scale:.2f} m for each metre that the board moves. Measure "
+            "the board's squares again, and check the sensor's frequencies"
+        )
+    return with_offsets(sensor, np.angle(errors.sum(1)))
+
+
+def _range_scale(
+    errors: NDArray[Any], measured: Matrix, distance: Matrix, sensor: TofSensor
+) -> float:
+    """The metres that the highest frequency measures for a true one, or 1 if that cannot be told.
+
+    Over less than one cycle of the wiggling, a wrong scale looks like it.
+    """
+    top, steps = sensor.periods.argmin(), len(sensor.phase_steps_rad)
+    if not distance.size or np.ptp(distance) < sensor.periods[top] / steps:
+        return 1.0
+    true, wiggle = 2 * math.pi * distance / sensor.periods[top], steps * measured[top]
+    design = np.stack([true, np.ones_like(true), np.cos(wiggle), np.sin(wiggle)], 1)
+    error = subtract_circular_mean(np.angle(errors[top]), 0)
+    return 1 + float(np.linalg.lstsq(design, error, rcond=None)[0][0])
+
+
+def _board_blocks(boards: Sequence[Wall], rig: Rig) -> tuple[NDArray[Any], Matrix, Matrix]:
+    """The N blocks of pixels on the boards, frame by frame.
+
+    Returns:
+        Their errors (F, N) as unit complex numbers, measured phases (F, N) and distances (N,).
+    """
+    errors, measured, distances = [], [], []
+    for board in boards:
+        blocks = wiggling.block_means(_phase_errors([board], rig)[:, 0], parity=0)
+        on_board = abs(blocks).min(0) > _MIN_BLOCK_SHARE / 2  # one parity of two
+        errors.append(np.exp(1j * np.angle(blocks[:, on_board])))
+        measured.append(wiggling.measured_phase(*to_real_samples(board.tof, rig))[:, on_board])
+        planes = np.stack([np.nan_to_num(board.distance), np.isfinite(board.distance)])
+        distances.append(np.divide(*wiggling.block_means(planes, parity=0)[:, on_board]))
+    return np.hstack(errors), np.hstack(measured), np.hstack(distances)
+
+
 def _sensor(rig: Rig) -> TofSensor:
     assert rig.tof_sensor is not None
     return rig.tof_sensor
 
 
 def _true_phase(wall: Wall, rig: Rig) -> Matrix:
-    distance = wall.metres / rig.camera("tof").rays()[..., 2].double().numpy()
-    return np.asarray(2 * math.pi * distance / _sensor(rig).periods[:, None, None])
+    return np.asarray(2 * math.pi * wall.distance / _sensor(rig).periods[:, None, None])
 
 
 def _phase_errors(walls: Sequence[Wall], rig: Rig) -> NDArray[Any]:
