@@ -9,11 +9,10 @@ import cv2
 import numpy as np
 
 from ffx import Camera, Fuser, Rectification, Rig, TofSensor, sim
-from ffx.boards import Board, calibrate_rig
+from ffx.boards import Board, board_poses, calibrate_rig, photograph_board
 from ffx.boards.quality import row_differences
 from ffx.geometry.camera import rigid_transform, spacing
 from ffx.sequences.tracks import frame_files
-from ffx.sim.boards import board_poses, photograph_board
 
 #: Every third pair is left out, in turn.
 FOLDS = 3

@@ -12,11 +12,10 @@ import torch
 from PIL import ExifTags, Image
 
 from ffx import Camera, Rig, TofSensor, io, sim
-from ffx.boards import Board, calibrate_rig
+from ffx.boards import Board, BoardScene, board_poses, calibrate_rig, photograph_board
 from ffx.boards.detection import as_seen, detect
 from ffx.geometry.camera import angle_between, pinhole, rigid_transform, spacing
 from ffx.io.video import writing_video
-from ffx.sim.boards import BoardScene, board_poses, photograph_board
 
 #: This board looks the same from its other end.
 BOARD = Board.parse("chessboard:6x4:70mm")

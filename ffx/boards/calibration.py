@@ -73,8 +73,7 @@ def calibrate_rig(
 
     Examples:
         >>> from ffx import Rig, sim
-        >>> from ffx.boards import Board, calibrate_rig
-        >>> from ffx.sim.boards import board_poses, photograph_board
+        >>> from ffx.boards import Board, board_poses, calibrate_rig, photograph_board
         >>> board, camera = Board.parse("chessboard:5x4:40mm"), sim.make_rig((160, 120), 150).wide
         >>> photograph_board(board, Rig(camera), "boards", board_poses(board, camera, count=5))
         >>> result = calibrate_rig(board, "boards/main")

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ffx.boards import Board
+from ffx.boards.board import Board
 from ffx.core.files import PathLike
 from ffx.geometry import Camera, Rig
 from ffx.geometry.camera import rigid_transform, rotate
@@ -47,8 +47,7 @@ class BoardScene:
     Examples:
         >>> import numpy as np
         >>> from ffx import sim
-        >>> from ffx.boards import Board
-        >>> from ffx.sim.boards import BoardScene
+        >>> from ffx.boards import Board, BoardScene
         >>> pose = np.eye(4)
         >>> pose[2, 3] = 0.5
         >>> scene = BoardScene(Board.parse("chessboard:9x6:25mm"), pose)
@@ -61,7 +60,7 @@ class BoardScene:
     rig_from_board: Matrix
 
     def render(self, camera: Camera) -> tuple[Tensor, Tensor]:
-        """Casts one ray through each pixel, as `Scene.render` describes. Edges are antialiased."""
+        """Casts one ray through each pixel, as `sim.Scene` describes. Edges are antialiased."""
         board_from_camera = np.linalg.inv(camera.camera_from_rig @ self.rig_from_board)
         rays, pose = _rays(_Lens(camera)), torch.tensor(board_from_camera, dtype=torch.float32)
         directions = rotate(pose[:3, :3], rays)
@@ -120,8 +119,7 @@ def board_poses(board: Board, camera: Camera, count: int, seed: int = 0) -> list
 
     Examples:
         >>> from ffx import sim
-        >>> from ffx.boards import Board
-        >>> from ffx.sim.boards import board_poses
+        >>> from ffx.boards import Board, board_poses
         >>> camera = sim.make_rig((640, 480), focal=600).main
         >>> poses = board_poses(Board.parse("chessboard:9x6:50mm"), camera, count=5)
         >>> all(0.6 < pose[2, 3] < 1.4 for pose in poses)
@@ -161,8 +159,7 @@ def photograph_board(
     Examples:
         >>> from pathlib import Path
         >>> from ffx import sim
-        >>> from ffx.boards import Board
-        >>> from ffx.sim.boards import board_poses, photograph_board
+        >>> from ffx.boards import Board, board_poses, photograph_board
         >>> board, rig = Board.parse("chessboard:9x6:50mm"), sim.make_rig((48, 36), focal=45)
         >>> photograph_board(board, rig, "boards", board_poses(board, rig.main, count=1))
         >>> [path.as_posix() for path in sorted(Path("boards").glob("*/*"))]
