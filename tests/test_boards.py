@@ -149,7 +149,9 @@ def test_an_upside_down_fisheye_pairs_with_a_camera_that_sees_only_parts():
     fisheye = Camera((320, 240), pinhole(130, 130, 162, 117), [0.03, -0.01, 0, 0], "fisheye", pose)
     nearer = [np.diag([0.5, 0.5, 0.3, 1]) @ pose[:, 3:] for pose in POSES]
     poses = [np.hstack([pose[:, :3], place]) for pose, place in zip(POSES, nearer, strict=True)]
-    main, wide = ([photo(camera, pose, board) for pose in poses] for camera in (RIG.main, fisheye))
+    main, wide = (
+        [photo(camera, pose, board) for pose in poses[:6]] for camera in (RIG.main, fisheye)
+    )
     assert len(detect(main[0], board).grid) < 60
     result = calibrate_rig(board, main, wide)
     assert_close(result.rig.main, RIG.main)

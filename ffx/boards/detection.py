@@ -143,7 +143,8 @@ def _spans_a_plane(grid: NumpyArray) -> bool:
 def _charuco_corners(image: NumpyArray, board: Board) -> Corners | None:
     parameters = cv2.aruco.CharucoParameters()
     # Refinement tests each corner, whereas OpenCV's check rejects a whole board for one marker.
-    parameters.checkMarkers = False
+    if hasattr(parameters, "checkMarkers"):  # OpenCV 4.11 has no such switch
+        parameters.checkMarkers = False
     pixels, ids, _, _ = cv2.aruco.CharucoDetector(charuco_board(board), parameters).detectBoard(
         image
     )
