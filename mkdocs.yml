@@ -48,13 +48,14 @@ not_in_nav: /repository/
 nav:
   - Home: index.md
   - Getting started: [install.md, tutorial.md, glossary.md]
-  - Depth from your sensors: [rigs.md, tof.md, phones.md, sequences.md, recordings.md, checks.md, models.md]
+  - Depth from your sensors: [calibrate.md, rigs.md, tof.md, phones.md, sequences.md, recordings.md, checks.md, models.md]
   - Training: [nerf.md, labels.md, training.md, evaluation.md, simulation.md, rendering.md]
   - Interfaces: [api.md, cli.md, ops.md, export.md, conventions.md, formats.md]
   - Background: [method.md, papers.md, architecture.md, benchmarks.md, speed.md]
   # One page for each public package. tests/test_docstrings.py checks the same ones.
   - API reference:
       - reference/ffx.md
+      - reference/ffx.boards.md
       - reference/ffx.evaluation.md
       - reference/ffx.export.md
       - reference/ffx.io.md

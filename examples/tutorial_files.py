@@ -1,60 +1,28 @@
 """Simulates the input files of docs/tutorial.md, so that you can follow it without cameras."""
 
 import argparse
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-import cv2
 import numpy as np
 import torch
-from torch import Tensor
 
 import ffx
 from ffx import io, sim
+from ffx.boards import Board, BoardScene, board_poses
 
-#: The board's squares across and down, and a square's side in metres.
-SQUARES, SIDE = (10, 7), 0.05
-BOARD_POSES = 12
-#: The standard deviation, in pixels, of the blur that keeps the board's edges from aliasing.
+BOARD, BOARD_POSES = Board.parse("chessboard:9x6:50mm"), 12
+#: The standard deviation, in pixels, of the lenses' blur.
 BLUR = 0.7
 
 
-@dataclass
-class Chessboard:
-    """A flat board that is centred at `position` and tilted by the rotation vector `tilt`."""
-
-    position: np.ndarray
-    tilt: np.ndarray
-
-    def photograph(self, camera: ffx.Camera, rays: Tensor) -> np.ndarray:
-        """A grey image, for the rays (H', W', 3) of a finer grid than the camera's pixels."""
-        board_from_rig = cv2.Rodrigues(self.tilt)[0].T
-        origin = board_from_rig @ (camera.position - self.position)
-        board_from_camera = board_from_rig @ camera.rig_from_camera[:3, :3]
-        x, y, z = (rays @ rays.new_tensor(board_from_camera).T).unbind(2)
-        column = (origin[0] - origin[2] * x / z) / SIDE + SQUARES[0] / 2
-        row = (origin[1] - origin[2] * y / z) / SIDE + SQUARES[1] / 2
-        on_board = (column > 0) & (column < SQUARES[0]) & (row > 0) & (row < SQUARES[1])
-        black = on_board & ((column.floor() + row.floor()) % 2 == 0)
-        fine = torch.where(black, 30.0, 220.0).numpy()
-        image = cv2.resize(fine, camera.size, interpolation=cv2.INTER_AREA)
-        return cv2.GaussianBlur(image, (0, 0), BLUR).round().astype(np.uint8)
-
-
 def write_boards(rig: ffx.Rig, folder: Path) -> None:
-    """The board moves round the middle of the view, and tilts another way at each stop."""
-    boards = [
-        Chessboard(
-            position=np.array([0.05 + 0.13 * np.cos(angle), 0.12 * np.sin(angle), 0.95]),
-            tilt=0.45 * np.array([np.cos(2 * angle), np.sin(2 * angle), 0.1]),
-        )
-        for angle in np.linspace(0, 2 * np.pi, BOARD_POSES, endpoint=False)
-    ]
-    for name in ("main", "wide", "tof"):
-        camera = rig.camera(name)
-        rays = camera.scaled(2).rays()
-        for index, board in enumerate(boards):
-            io.write_image(folder / name / f"{index:02}.png", board.photograph(camera, rays))
+    """A picture of each pose from each camera. The ToF camera's stands for its amplitude."""
+    look, noise = sim.Look(blur=BLUR, grey=True), torch.Generator().manual_seed(0)
+    for index, pose in enumerate(board_poses(BOARD, rig.main, BOARD_POSES)):
+        for name in ("main", "wide", "tof"):
+            light, _ = BoardScene(BOARD, pose).render(rig.camera(name))
+            io.write_image(folder / name / f"{index:02}.png", look.develop(light, noise)[..., 0])
 
 
 def write_frames(rig: ffx.Rig, folder: Path) -> None:

@@ -73,7 +73,7 @@ def save(name: str, picture: np.ndarray, width: int = WIDTH) -> None:
 
 with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     tutorial = follow_tutorial()
-    save("boards", boards(tutorial["CORNERS"]))
+    save("boards", boards((9, 6)))
     save("check", cv2.imread("desk/rig.check.png"), width=800)
     save("preview", cv2.imread("depth/desk/preview.png"))
 

@@ -16,6 +16,7 @@ import torch
 from torch.nn import functional
 
 from ffx import Camera, Rig, TofSensor, io, sim
+from ffx.boards import Board, board_poses, photograph_board
 from ffx.geometry.camera import pinhole, rigid_transform
 
 ROOT = Path(__file__).parents[1]
@@ -127,6 +128,12 @@ def raw_tof_files(_):
         np.save(f"{name}.npy", truth.snapshot.tof.numpy())
 
 
+def board_files(_):
+    board, rig = Board.parse("chessboard:9x6:50mm"), sim.make_rig((320, 240), 300, tof_scale=0.3)
+    rig = replace(rig, main=replace(rig.main, floating=False))
+    photograph_board(board, rig, ".", board_poses(board, rig.main, 6))
+
+
 def tutorial_files(request):
     request.getfixturevalue("monkeypatch").setattr(sys, "argv", ["tutorial_files.py", "."])
     runpy.run_path(str(ROOT / "examples/tutorial_files.py"))
@@ -146,6 +153,7 @@ INPUTS = {
     **dict.fromkeys(
         ("README", "api", "checks", "cli", "evaluation", "models", "phones", "rigs"), rig_files
     ),
+    "calibrate": board_files,
     "labels": _copy_of("fitted", "runs/garden"),
     "nerf": photo_files,
     "recordings": lambda _: recording_files.stray(Path("scan")),

@@ -8,6 +8,7 @@ import warnings
 import typer
 
 from ffx.cli import (
+    calibrate,
     demo,
     evaluate,
     export,
@@ -46,6 +47,7 @@ for command in (
     upsample.upsample,
     tof.tof,
     stereo.stereo,
+    calibrate.calibrate,
     rig.rig,
     labels.labels,
     render.render,

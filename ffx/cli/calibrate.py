@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ffx.cli import common
-from ffx.cli.rig import _camera_reports, _camera_summary
+from ffx.cli.rig import camera_reports, camera_summary
 
 if TYPE_CHECKING:
     from ffx import TofSensor
@@ -142,7 +142,7 @@ def _tof_sensor(file: Path | None, megahertz: str | None, steps: int) -> "TofSen
 
 
 def _report(result: "BoardCalibration") -> common.Report:
-    cameras = _camera_reports(result.rig)
+    cameras = camera_reports(result.rig)
     return {
         **{role: entry | result.cameras[role]._asdict() for role, entry in cameras.items()},
         "board": str(result.board),
@@ -155,8 +155,8 @@ def _report(result: "BoardCalibration") -> common.Report:
 
 def _lines(result: "BoardCalibration") -> list[str]:
     lines = []
-    for role, entry in _camera_reports(result.rig).items():
-        lines += [f"{role}: {_camera_summary(entry)}", f"  {result.cameras[role]}"]
+    for role, entry in camera_reports(result.rig).items():
+        lines += [f"{role}: {camera_summary(entry)}", f"  {result.cameras[role]}"]
         by_reason = defaultdict(list)
         for name, reason in result.cameras[role].dropped.items():
             by_reason[reason].append(name)

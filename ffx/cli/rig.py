@@ -90,8 +90,8 @@ def rig(
         loaded.save(out.parent)
     else:
         loaded.rig.save(out)
-    report = _camera_reports(loaded.rig)
-    lines = [f"{name}: {_camera_summary(entry)}" for name, entry in report.items()]
+    report = camera_reports(loaded.rig)
+    lines = [f"{name}: {camera_summary(entry)}" for name, entry in report.items()]
     if sensor.found or sensor.unknown:
         report["tof_sensor"] = sensor._asdict()
         lines += [f"ToF sensor, found: {clause}" for clause in sensor.found]
@@ -108,7 +108,7 @@ def rig(
         )
 
 
-def _camera_reports(rig: "Rig") -> common.Report:
+def camera_reports(rig: "Rig") -> common.Report:
     cameras = {name: getattr(rig, name) for name in ("main", "wide", "tof")}
     return {
         name: {"size": c.size, "model": c.model, "focal": c.focal, "position": c.position.tolist()}
@@ -117,7 +117,7 @@ def _camera_reports(rig: "Rig") -> common.Report:
     }
 
 
-def _camera_summary(entry: common.Report) -> str:
+def camera_summary(entry: common.Report) -> str:
     # Adding zero turns a negative zero into a plain one.
     position = ", ".join(f"{round(axis, 4) + 0:.4f}" for axis in entry["position"])
     return (
