@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import shutil
 from itertools import islice
 from pathlib import Path
@@ -10,7 +11,7 @@ from statistics import fmean, pstdev
 import pytest
 import torch
 
-from ffx import Camera, io, labels, nerf, photos, sim
+from ffx import Camera, io, labels, nerf, ops, photos, sim
 from ffx.geometry.camera import pinhole
 from ffx.labels import layout
 from ffx.labels.alignment import align
@@ -166,3 +167,44 @@ def test_a_png_that_ffx_wrote_keeps_its_scale_wherever_it_is(tmp_path):
 
 def test_a_name_that_is_not_utf8_is_escaped():
     assert layout.escape(os.fsdecode(b"entr\xe9e \xc3\xa9")) == "entr%E9e%20é"
+
+
+def test_the_dataset_gives_views_that_its_disparity_lines_up(triplets):
+    dataset = labels.Dataset(triplets)
+    assert len(dataset) == len((triplets / "triplets.txt").read_text().splitlines())
+    for path in ("room", "triplets.txt", "room/triplets.txt"):
+        assert set(labels.Dataset(triplets / path).triplets) == set(dataset.triplets)
+    item = dataset[0]
+    valid, views = item["valid"], [item[name][None] for name in ("third_view", "left", "right")]
+    assert valid.any() and item["confidence"][valid].min() > 0.4
+    assert not item["disparity"][~valid].any() and not item["confidence"][~valid].any()
+    right, wrong = (
+        ops.triplet_error(*views, scale * item["disparity"][None], True)[0][0][valid].median()
+        for scale in (1, -1)
+    )
+    assert right < wrong / 2
+    assert labels.Dataset(triplets, labels="sgm_pair")[0]["confidence"].unique().tolist() == [0, 1]
+
+
+def test_triplets_of_different_sizes_are_batched_by_workers(tmp_path):
+    for name, shape in (("wide", (20, 40)), ("tall", (30, 24))):
+        paths = {k: tmp_path / name / p for k, p in layout.triplet_paths("a", 0.1).items()}
+        columns = torch.arange(1, shape[1] + 1).expand(shape)
+        for view in layout.VIEWS:
+            io.write_image(paths[view], columns.byte())
+        layout.write_disparity(paths["disparity"], columns.float())
+        layout.write_ao(paths["AO"], torch.ones(shape))
+    torch.manual_seed(0)
+    for crop, shape, labelled in ((None, (30, 40), [720, 800]), ((16, 24), (24, 16), [384, 320])):
+        dataset = pickle.loads(pickle.dumps(labels.Dataset(tmp_path, crop)))
+        (batch,) = torch.utils.data.DataLoader(dataset, batch_size=2, num_workers=1)
+        valid = batch["valid"]
+        assert (batch["left"].shape, valid.sum((1, 2, 3)).tolist()) == ((2, 3, *shape), labelled)
+        torch.testing.assert_close(255 * batch["left"][:, :1][valid], batch["disparity"][valid])
+    assert len({float(dataset[1]["disparity"].max()) for _ in range(8)}) > 1
+
+    paths["center"].write_bytes(b"not a picture")
+    with pytest.raises(ValueError, match=r"a\.png: damaged"):
+        labels.Dataset(tmp_path)
+    with pytest.raises(ValueError, match="found no triplet"):
+        labels.Dataset(paths["AO"].parent)

@@ -130,3 +130,12 @@ def test_only_the_encoders_start_from_hes_initialisation():
         assert float(encoder.conv1.weight.std()) == pytest.approx((2 / (64 * 49)) ** 0.5, rel=0.03)
     # torch's default is uniform within ±1/√fan-in.
     assert model.update_block.flow_head.conv1.weight.abs().max() <= (128 * 9) ** -0.5
+
+
+@pytest.mark.parametrize("gain", [140, 139])
+def test_tof_is_fused_with_the_result_of_weights_that_never_learned_it(images, gain):
+    xy = torch.cartesian_prod(torch.arange(2.0, 70, 4), torch.arange(2.0, 45, 4))
+    ones, model = torch.ones(len(xy)), network()
+    model.tof_gain.data.fill_(gain)
+    match = Raft(model, 1)(Pair(*images), Hints(xy, 4 * ones, 0.1 * ones, ones, pitch=4))
+    assert ((match.disparity - 4).abs().median() < 0.1) == (gain == 140)

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from ffx import io, match_stereo, ops
+from ffx import Fuser, io, match_stereo, ops
 from ffx.image.pyramid import ImagePyramid
 from ffx.models import CfNet, Pair, PsmNet
 from ffx.models.volumes.layers import SoftArgmin, VolumeNetwork
@@ -148,3 +148,11 @@ def test_filters_start_as_the_authors_draw_them(model):
     torch.manual_seed(0)
     filters = model.kind().dres0[0][0].weight.detach()
     assert float(filters.std()) == pytest.approx((2 / (32 * 27)) ** 0.5, rel=0.03)
+
+
+def test_tof_corrects_the_networks_result(room):
+    snapshot = room.snapshot
+    result = Fuser(snapshot.rig, model=CfNet(BestShift()))(
+        snapshot.main, snapshot.wide, snapshot.tof
+    )
+    assert ((result.depth / room.depth - 1).abs() < 0.05).float().mean() > 0.9

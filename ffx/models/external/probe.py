@@ -31,9 +31,12 @@ _LIMIT_MARGIN = 2
 _MIN_ANSWERED_SHARE, _MIN_RIGHT_SHARE = 0.2, 0.5
 #: The network may add up to this many tolerances to all disparities, and still pass.
 _MAX_BIAS = 2
-#: Two readings are equally good if the worse one's error is within this factor of the better
-#: one's, plus this many tolerances.
-_TIE_FACTOR, _TIE_MARGIN = 1.15, 0.01
+#: Two outputs, or two kinds of input levels, are equally good if the worse one's error is within
+#: this factor of the better one's. The last of a network's iterations is not always its best, but
+#: wrong levels may raise the error by only 3%.
+_OUTPUT_TIE, _LEVELS_TIE = 1.2, 1.01
+#: Errors below this many tolerances are all as good.
+_NEGLIGIBLE_ERROR = 0.02
 #: The user's pair can stand in for the probe if the disparity of this share of it is known.
 _MIN_KNOWN_SHARE = 0.1
 #: The wall's disparity is at most this share of its image's width.
@@ -59,7 +62,7 @@ def find_convention(
 
     Args:
         networks: the ways in which the network may take its images.
-        pair: the first that it is to match, which is a second probe if it fails the first.
+        pair: the first that it is to match, which is the last probe if it fails the others.
 
     Raises:
         ValueError: if the network cannot be run, or if no convention makes it find the disparity.
@@ -72,33 +75,34 @@ def find_convention(
     )
     conventions = [replace(sized, levels=levels) for levels in all_levels]
 
-    readings = [*_readings(outputs, probe, conventions[0])]
-    for convention in conventions[1:]:
-        readings += _readings(_run_or_nothing(network, probe, convention), probe, convention)
-    if best := _best(readings):
-        return network, best
-    if stated.scale and len(all_levels) == 1:
-        # The user vouches for the output, as for a network that is still untrained.
-        return network, readings[0].convention
+    def read(known: KnownPair, convention: Convention) -> list[_Reading]:
+        is_done = known is probe and convention is conventions[0]
+        maps = outputs if is_done else _run_or_nothing(network, known, convention)
+        return [*_readings(maps, known, convention)]
 
-    # A network may have been trained on scenes that are too unlike the probe. Few scales are tried
-    # here, because a constant could match a flat scene by chance.
-    own = matched_pair(pair, pair.left_pyramid.factor_within(stated.most_pixels))
-    if own.disparity.isfinite().float().mean() >= _MIN_KNOWN_SHARE:
-        readings = [
-            reading
-            for convention in conventions
-            for reading in _readings(_run_or_nothing(network, own, convention), own, convention)
-            if reading.convention.scale in (stated.scale, 1, -1)
-        ]
-        if best := _best(readings):
-            return network, best
+    for known in _probes(probe, pair, stated):
+        by_levels = [read(known, convention) for convention in conventions]
+        if best := _best([_best(own, _OUTPUT_TIE) for own in by_levels], _LEVELS_TIE):
+            return network, best.convention
+        if stated.scale and len(conventions) == 1:
+            # The user vouches for the output, as for a network that is still untrained.
+            return network, by_levels[0][0].convention
     raise ValueError(
         f"none of its outputs ({', '.join(outputs)}) is the disparity of a test pair, with input "
         f"levels of {' or '.join(all_levels)}. Check that its weights are loaded, and that it "
         "gives disparity and not depth. To run it unchecked, state its levels and scale, as in "
         "--convention levels=0..255,scale=1 or External(network, Convention(...))"
     )
+
+
+def _probes(first: KnownPair, pair: Pair, stated: Convention) -> Iterator[KnownPair]:
+    """The faint probe, and then others for a network that was trained on unlike scenes."""
+    yield first
+    height, width = first.disparity.shape
+    yield layered_pair((width, height), bold=True).to(pair.left.device)
+    own = matched_pair(pair, pair.left_pyramid.factor_within(stated.most_pixels))
+    if own.disparity.isfinite().float().mean() >= _MIN_KNOWN_SHARE:
+        yield own
 
 
 def _first_that_runs(
@@ -138,10 +142,12 @@ def _readings(
     outputs: dict[str, Output], pair: KnownPair, convention: Convention
 ) -> Iterator[_Reading]:
     """Scores each output at each scale. The finest and latest come first, as the likely result."""
-    for name in sorted([*outputs][::-1], key=lambda name: outputs[name].stride):
+    latest_first = [*outputs][::-1]
+    for name in sorted(latest_first, key=lambda name: outputs[name].stride):
         if convention.output in (None, name):
             output = outputs[name]
             usual: list[Scale] = [1, -1, output.stride, -output.stride, _FIXED_POINT_SCALE, "width"]
+            usual = usual[:2] if pair.may_be_flat else usual
             for scale in dict.fromkeys([convention.scale] if convention.scale else usual):
                 read = replace(convention, output=name, scale=scale)
                 disparity = output.resampled(pair.disparity.shape, output.factor(read))
@@ -156,16 +162,16 @@ def _score(disparity: Tensor, pair: KnownPair) -> tuple[float, bool]:
     answers = error[disparity.isfinite() & (disparity > 0)]
     if len(answers) <= _MIN_ANSWERED_SHARE * len(error):
         return 1, False
-    unbiased = answers - answers.median().clamp(-_MAX_BIAS, _MAX_BIAS)
+    unbiased = answers - answers.median().clamp(-_MAX_BIAS, _MAX_BIAS) * (not pair.may_be_flat)
     passed = (unbiased.abs() <= 1).float().mean() >= _MIN_RIGHT_SHARE
     return float(error.abs().nan_to_num(1).clamp_max(1).mean()), bool(passed)
 
 
-def _best(readings: list[_Reading]) -> Convention | None:
+def _best(readings: Sequence[_Reading | None], tie: float) -> _Reading | None:
     """Of the readings that passed, the first that is as good as any."""
-    passed = [reading for reading in readings if reading.passed]
-    limit = _TIE_FACTOR * min((reading.error for reading in passed), default=0) + _TIE_MARGIN
-    return next((reading.convention for reading in passed if reading.error <= limit), None)
+    passed = [reading for reading in readings if reading and reading.passed]
+    limit = max(tie * min((reading.error for reading in passed), default=0), _NEGLIGIBLE_ERROR)
+    return next((reading for reading in passed if reading.error <= limit), None)
 
 
 class DisparityLimit:

@@ -15,33 +15,37 @@ from ffx.models.interface import Match, Pair
 #: authors' scripts evaluate with the second.
 _RAFT_DEFAULT_ITERS, _RAFT_EVALUATION_ITERS = 12, 32
 
-#: The ways to make a call's arguments from images (2, C, H, W). OpenStereo's models take the last.
+#: Makes a call's arguments from the images (2, C, H, W).
 Packing = Callable[[Tensor], tuple[Any, ...]]
-_PACKINGS: tuple[Packing, ...] = (
-    lambda images: images.split(1),
-    lambda images: (images.flatten(0, 1)[None],),
-    lambda images: ({"left": images[:1], "right": images[1:]},),
-)
+
+
+def _separate(images: Tensor) -> tuple[Any, ...]:
+    return images[:1], images[1:]
+
+
+def _stacked(images: Tensor) -> tuple[Any, ...]:
+    return (images.flatten(0, 1)[None],)
+
+
+def _keyed(images: Tensor) -> tuple[Any, ...]:
+    """As OpenStereo's models take them, in an argument named `data`."""
+    return ({"left": images[:1], "right": images[1:]},)
 
 
 class TorchNetwork:
-    """A module or function, which is run in evaluation mode, on its own device and in its own type.
-
-    Args:
-        packing: an index into the ways to pass it the images.
-    """
+    """A module or function, run in evaluation mode, on its own device and in its own type."""
 
     size: tuple[int, int] | None = None
     takes_bytes = False
 
     def __init__(
-        self, function: Callable[..., Any], iters: int | None, packing: int, channels: int
+        self, function: Callable[..., Any], iters: int | None, packing: Packing, channels: int
     ) -> None:
         self._function, self._packing, self.channels = function, packing, channels
         inner = _unwrapped(function)
-        self._module = inner if isinstance(inner, nn.Module) else getattr(inner, "__self__", None)
-        if not isinstance(self._module, nn.Module):
-            self._module = nn.Identity()
+        # A module's method, such as FoundationStereo's hierarchical one, runs as its module does.
+        owner = getattr(inner, "__self__", inner)
+        self._module = owner if isinstance(owner, nn.Module) else nn.Identity()
         self.name = getattr(inner, "__name__", type(inner).__name__)
 
         parameters = _parameters(function)
@@ -57,24 +61,19 @@ class TorchNetwork:
 
     def __call__(self, images: Tensor) -> Any:
         module = self._module
-        assert module is not None
-        if (
-            weight := next((p for p in module.parameters() if p.is_floating_point()), None)
-        ) is None:
-            images = images.to(next(module.buffers(), images).device)
-        else:
-            images = images.to(weight)
+        weights = [weight for weight in module.parameters() if weight.is_floating_point()]
+        images = (
+            images.to(weights[0]) if weights else images.to(next(module.buffers(), images).device)
+        )
         with torch.no_grad(), _evaluating(module):
-            return self._function(*_PACKINGS[self._packing](images), **self._options)
+            return self._function(*self._packing(images), **self._options)
 
 
 def torch_networks(function: Callable[..., Any], iters: int | None) -> list[TorchNetwork]:
     """Each way in which a module may take its images, the most common first."""
-    packings = range(len(_PACKINGS))
-    if len(_parameters(function)) == 1 and not any(
-        own.kind == own.VAR_POSITIONAL for own in _parameters(function).values()
-    ):
-        packings = packings[1:]
+    parameters, packings = [*_parameters(function).values()], [_separate, _stacked, _keyed]
+    if len(parameters) == 1 and parameters[0].kind != inspect.Parameter.VAR_POSITIONAL:
+        packings = [_keyed, _stacked] if parameters[0].name == "data" else [_stacked, _keyed]
     return [TorchNetwork(function, iters, way, channels) for way in packings for channels in (3, 1)]
 
 

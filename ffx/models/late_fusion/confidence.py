@@ -14,7 +14,8 @@ TOLERANCE = 1.0
 def match_confidence(pair: Pair, disparity: Tensor) -> Tensor:
     """(H, W) from 0 to 1, by what the images say and whether semi-global matching agrees."""
     grid = Grid.of(pair)
-    return grid.enlarge(log_odds(confidence_cues(grid, disparity), CONFIDENCE).sigmoid_())
+    cues = confidence_cues(grid, disparity)
+    return grid.confidence(log_odds(cues, CONFIDENCE), cues["similarity"])
 
 
 def confidence_cues(grid: Grid, disparity: Tensor) -> Cues:

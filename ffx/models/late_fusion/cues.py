@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ffx import ops
-from ffx.image.filters import COLOUR_SCALE, MEDIAN_RADIUS
+from ffx.image.filters import COLOUR_SCALE, MEDIAN_RADIUS, window_max
 from ffx.models.interface import Pair
 
 # These are round values; none is derived or taken from a paper.
@@ -21,6 +21,9 @@ _MAX_PIXELS = 1_000_000
 _SUPPORT_SPACING = 3
 #: Patches are compared in windows of this radius. Contrast of under so many grey levels is noise.
 _PATCH_RADIUS, _NOISE_LEVELS = 2, 2.0
+#: Evidence is averaged over cells of this many pixels a side, and counts for so many cells around.
+#: The confidence halves where it is as little as the third value.
+_EVIDENCE_CELL, _EVIDENCE_RADIUS, _HALF_EVIDENCE = 16, 2, 0.005
 
 Cues = dict[str, Tensor]
 
@@ -41,6 +44,17 @@ class Grid(NamedTuple):
     def enlarge(self, coarse: Tensor) -> Tensor:
         full = functional.interpolate(coarse[None, None], scale_factor=self.factor)
         return full[0, 0, : self.pair.height, : self.pair.width]
+
+    def confidence(self, log_odds: Tensor, evidence: Tensor) -> Tensor:
+        """A full-size confidence, which falls to 0 far from any `evidence` (from 0 to 1).
+
+        On a blank surface two matchers may agree on a mere guess.
+        """
+        cells = functional.avg_pool2d(evidence[None], _EVIDENCE_CELL, ceil_mode=True)
+        nearby = window_max(cells, _EVIDENCE_RADIUS)[None].clamp_min_(0)
+        weight = nearby / (nearby + _HALF_EVIDENCE)
+        weight = functional.interpolate(weight, evidence.shape, mode="bilinear")[0, 0]
+        return self.enlarge(weight.mul_(log_odds.sigmoid()))
 
     def image_cues(self, disparity: Tensor, tolerance: float) -> Cues:
         """What the images say of a full-size disparity map. Each cue is from 0 to 1.

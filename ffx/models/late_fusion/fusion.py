@@ -32,6 +32,9 @@ _RADII = {"near": 1, "region": 5}
 #: These are added to the votes before their logarithm is taken: per ToF point's area for those
 #: two, and as a share of all votes for the frame.
 _VOTE_FLOORS = {"near": 0.01, "region": 0.003, "frame": 0.003}
+#: However good the network is elsewhere, it loses where the votes near a pixel are at these odds
+#: against it and the rival is this confident.
+_OVERRULING_ODDS, _OVERRULING_CONFIDENCE = 10, 0.5
 
 
 def fuse_tof(pair: Pair, match: Match, hints: Hints) -> Match:
@@ -41,12 +44,20 @@ def fuse_tof(pair: Pair, match: Match, hints: Hints) -> Match:
     """
     rivals = Rivals(pair, match, hints)
     grid, cues = rivals.grid, rivals.cues()
-    chosen = log_odds(cues, weights.CHOICE) > 0
+    chosen = (log_odds(cues, weights.CHOICE) > 0) | _is_overruled(cues)
     share = grid.enlarge(log_odds(cues, weights.BLEND).sigmoid_())
     share = torch.where(rivals.conflict, grid.enlarge(chosen.float()), share)
     disparity = rivals.network.lerp(rivals.rival, share)
-    confidence = log_odds(rivals.confidence_cues(cues, disparity), weights.FUSED_CONFIDENCE)
-    return Match(disparity, grid.enlarge(confidence.sigmoid_()))
+
+    cues = rivals.confidence_cues(disparity)
+    evidence = cues["similarity"] + cues["for fused, near"].exp() - _VOTE_FLOORS["near"]
+    return Match(disparity, grid.confidence(log_odds(cues, weights.FUSED_CONFIDENCE), evidence))
+
+
+def _is_overruled(cues: Cues) -> Tensor:
+    in_favour = cues["for network, near"].logaddexp(cues["for both, near"])
+    is_outvoted = cues["for rival, near"] - in_favour > math.log(_OVERRULING_ODDS)
+    return is_outvoted & (cues["rival confidence"] > _OVERRULING_CONFIDENCE)
 
 
 class Rivals:
@@ -91,7 +102,7 @@ class Rivals:
             "log disparity": (grid.sample(self.rival) / grid.factor).clamp_min_(0).log1p_(),
         }
 
-    def confidence_cues(self, cues: Cues, fused: Tensor) -> Cues:
+    def confidence_cues(self, fused: Tensor) -> Cues:
         """The cues to whether the fused disparity is within `tolerance` of the truth."""
         grid, agrees = self.grid, self._tof_agrees(fused)
         sure = grid.sample(self._rival_confidence)
@@ -105,7 +116,6 @@ class Rivals:
                 "rival confirms": sure * by_rival,
                 "network agrees": by_network,
                 "both agree": by_network * by_rival,
-                "for network, frame": cues["for network, frame"],
             }
         )
 

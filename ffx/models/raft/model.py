@@ -8,6 +8,7 @@ from ffx import ops
 from ffx.core.files import PathLike
 from ffx.image.filters import COLOUR_SCALE
 from ffx.models.interface import Hints, Match, Pair
+from ffx.models.late_fusion import fuse_tof
 from ffx.models.padding import SURFACE_TOLERANCE, Padding, full_size_match, stacked_images
 from ffx.models.raft.network import INITIAL_TOF_GAIN, Layout, RaftNetwork, TofSamples
 from ffx.models.weights import DeviceCopies, load_state, missing_weights_error, read_weights
@@ -41,6 +42,7 @@ class Raft:
     """RAFT-Stereo (Lipson, Teed and Deng, 3DV 2021), which takes ToF as FloatingFusion does.
 
     No weights come with ffx. Those of RAFT-Stereo and NeRF-Supervised Deep Stereo load as they are.
+    Those never learned to use ToF, so ffx also fuses it with their result.
 
     Args:
         weights: A checkpoint, a file that `ffx train` wrote, or a network.
@@ -86,6 +88,7 @@ class Raft:
             raise ValueError(f"most_pixels must be positive, got {most_pixels}")
         network = weights if isinstance(weights, RaftNetwork) else load_network(weights)
         self.network = DeviceCopies(network)
+        self._learned_tof = network.tof_gain.item() != INITIAL_TOF_GAIN
         self.iters, self.upsample, self.most_pixels = iters, upsample, most_pixels
 
     @torch.no_grad()
@@ -119,7 +122,8 @@ class Raft:
         _, confidence = ops.guided_median(
             disparity, convergence, colour, *window, COLOUR_SCALE, SURFACE_TOLERANCE
         )
-        return full_size_match(disparity, confidence, pair, factor)
+        match = full_size_match(disparity, confidence, pair, factor)
+        return fuse_tof(pair, match, hints) if hints and not self._learned_tof else match
 
     def _last_two_iterates(self, images: Tensor, hints: Hints | None, scale: float) -> Tensor:
         """The disparities (2, H, W) after the last two iterations; only one if `iters` is 1."""
