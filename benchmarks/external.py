@@ -34,7 +34,7 @@ SIZE, RANDOM_RIGS, PHONES = (384, 288), 16, 10
 #: From each stand-in's map of each scene, this many pixels are drawn for each table.
 SAMPLES = 500
 #: A relative error in depth counts for at most this much.
-MAX_ERROR = 0.5
+MAX_ERROR = 2
 
 
 def pixels(image):

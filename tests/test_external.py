@@ -73,9 +73,11 @@ class Net(nn.Module):
 def test_the_probe_finds_the_input_levels(levels):
     class Noisy(Net):
         def forward(self, a, b):
-            """Noise of its own makes it do worse on images that are too faint."""
+            """It does worse the further its input is from the statistics of usual images."""
+            mean, divisor = (values[0] for values in LEVELS[levels])
+            oddness = abs(a.mean() * divisor + mean - 120) + abs(a.std() * divisor - 45)
             noise = torch.randn(b.shape, generator=torch.Generator().manual_seed(0))
-            return super().forward(a, b + 6 * noise / LEVELS[levels][1][0])
+            return super().forward(a, b + oddness * noise / divisor / 2)
 
     model = load_model(Noisy(levels))
     assert (found(model), model.convention.levels) == (9, levels)

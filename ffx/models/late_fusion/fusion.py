@@ -95,7 +95,11 @@ class Rivals:
             own = grid.image_cues(disparity, self.tolerance)
             cues |= {f"{name} {cue}": values for cue, values in own.items()}
         gap = grid.sample(self.network - self.rival).abs_() / self.tolerance
+        conflict, support = gap > 1, cues["network support"] - cues["rival support"]
         return cues | {
+            # These two mark a poor matcher, which should lose even where no ToF point is near.
+            "more support, frame": (support * conflict).sum() / (conflict.sum() + 1),
+            "missing, frame": self.missing.float().mean(),
             "rival confidence": grid.sample(self._rival_confidence),
             "log gap": gap.log1p_(),
             # A pixel of disparity is a larger share of the depth where the disparity is small.
