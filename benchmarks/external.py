@@ -78,7 +78,7 @@ def spoiled_truths(truth, seed):
     """Three stand-ins for the best networks, made by spoiling the true disparity.
 
     The first has edges that are half a pixel off, 0.12 px of smooth noise, and a few wrong blobs.
-    The second also has 0.45 px more noise, and a sixth of its area is 30% off. The third is
+    The second also has 0.45 px more noise, and about a fifth of its area is 30% off. The third is
     nearly exact, but for two rectangles.
     """
     random, truth = np.random.default_rng(seed), filled(truth).numpy()
@@ -238,7 +238,7 @@ def measure(snapshots):
 
 
 def measure_spoiled(snapshots):
-    """The stand-ins for the best networks need the truth, so they are scored in the rectified view."""
+    """The stand-ins that are made from the truth, scored in the rectified view."""
     errors = defaultdict(list)
     for seed, folder in enumerate(sorted(snapshots.iterdir())):
         source = LabelledSnapshot(folder, folder / "truth/depth.png")

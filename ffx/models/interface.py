@@ -152,6 +152,9 @@ class Match(NamedTuple):
 class StereoModel(Protocol):
     """Any callable that turns a rectified pair and optional ToF hints into a `Match`.
 
+    If a model does not read the hints' disparity, a `Fuser` fuses ToF with the model's result. A
+    model may also state whether it uses them, by the attribute `uses_hints`.
+
     A model that sets `replayable = True` can be recorded in a CUDA graph. It must read no tensor on
     the host, and copy none from it. In return a stream always gives it `Pair.disparity_range` and
     `Hints.typical_disparity`, and hints of a fixed length, padded with points of no confidence.

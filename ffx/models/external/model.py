@@ -6,28 +6,25 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from ffx import ops
 from ffx.core.files import PathLike, naming
-from ffx.image.filters import fill_gaps
+from ffx.models.external.completion import on_pair
 from ffx.models.external.convention import Convention
-from ffx.models.external.network import Network, Output, run
+from ffx.models.external.network import Network, Output, is_confidence, run
 from ffx.models.external.onnx_network import OnnxNetwork
 from ffx.models.external.probe import DisparityLimit, find_convention
 from ffx.models.external.torch_network import torch_networks
 from ffx.models.interface import Hints, Match, Pair
 from ffx.models.late_fusion import fuse_tof, match_confidence
-from ffx.models.padding import full_size_match, needed_range, shift_right_view, stacked_images
+from ffx.models.padding import (
+    needed_range,
+    shift_right_view,
+    stacked_images,
+)
 from ffx.models.semi_global import find_range
 
 #: A range may reach this many pixels below zero without a shift. `Fuser` pads its ranges so far.
 _NEGATIVE_MARGIN = 1
-#: A negative value that this share of the pixels have exactly marks those that have no match, as
-#: OpenCV's −1 does. A round value.
-_MIN_MARKED_SHARE = 1e-3
-#: How many columns a gap is filled across, which is the most that `ops.fill_background` takes.
-_MAX_GAP_WIDTH = 4096
 
 
 class External:
@@ -119,20 +116,11 @@ class External:
         outputs = run(network, images, convention, max(shrink / factor, 1))
         if convention.output not in outputs:
             raise ValueError(f"it gave no map {convention.output!r} for this pair")
-        output = outputs[convention.output]
-
-        # The result is completed at about its own resolution, and then upsampled along edges.
-        cell = max(int(output.stride / max(output.zoom)), 1)
-        shape = pair.left_pyramid.shape(factor * cell)
-        scale = output.factor(convention)
-        disparity = (_without_marks(output, scale).resampled(shape, scale, cell) - shift) / cell
-        known = disparity.isfinite()
-        disparity = _filled(disparity, known)
-        own = _confidence_output(outputs)
-        weight = known * own.resampled(shape, 1, cell) if own else known.float()
-        disparity, weight = full_size_match(disparity, weight, pair, factor * cell)
+        output, own = outputs[convention.output], _confidence_output(outputs)
+        disparity, weight = on_pair(pair, factor, output, output.factor(convention), own)
+        disparity -= shift * factor
         if hints:
-            return fuse_tof(pair, Match(disparity, weight), hints)
+            return fuse_tof(pair, Match(disparity, weight), hints, factor / output.zoom[0])
         return Match(disparity, weight if own else (weight > 0) * match_confidence(pair, disparity))
 
 
@@ -160,28 +148,9 @@ def _fit_range(pair: Pair, convention: Convention, limit: DisparityLimit) -> tup
     return ((high - low) / largest if high - low > reach else shrink), -low
 
 
-def _without_marks(output: Output, scale: float) -> Output:
-    """Sets the pixels to NaN that the network left out."""
-    disparity = (scale * output.values).nan_to_num(math.nan, math.nan, math.nan)
-    lowest = disparity.nan_to_num(0).min()
-    marked = (disparity == lowest) & (lowest < 0)
-    if not _MIN_MARKED_SHARE <= marked.float().mean() < 1:
-        marked.fill_(False)
-    return output._replace(values=output.values.where(disparity.isfinite() & ~marked, math.nan))
-
-
-def _filled(disparity: Tensor, known: Tensor) -> Tensor:
-    """Fills gaps from the background beside them, as befits an occlusion."""
-    if known.all():
-        return disparity
-    if not known.any():
-        raise ValueError("it found no finite disparity in this pair")
-    return fill_gaps(ops.fill_background(disparity, known.float(), _MAX_GAP_WIDTH))
-
-
 def _confidence_output(outputs: dict[str, Output]) -> Output | None:
     """The network's own confidence, if an output has such a name and lies from 0 to 1."""
     for name, output in outputs.items():
-        if "conf" in name.lower() and ((output.values >= 0) & (output.values <= 1)).all():
+        if is_confidence(name) and ((output.values >= 0) & (output.values <= 1)).all():
             return output
     return None

@@ -113,6 +113,11 @@ def run(
     return outputs
 
 
+def is_confidence(name: str) -> bool:
+    """Whether an output's name says that it is a confidence."""
+    return "conf" in name.lower()
+
+
 def _normalised(images: Tensor, channels: int, convention: Convention) -> Tensor:
     mean, divisor = images.new_tensor(LEVELS[convention.levels or "0..255"])[..., None, None]
     if channels == 1:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ffx.models.external.convention import LEVELS, Convention, Scale
 from ffx.models.external.known_pairs import KnownPair, layered_pair, matched_pair, wall_pair
-from ffx.models.external.network import Network, Output, run
+from ffx.models.external.network import Network, Output, is_confidence, run
 from ffx.models.interface import Pair
 
 #: The multiples that are tried in turn. RAFT-Stereo, IGEV and FoundationStereo need the first, and
@@ -22,7 +22,15 @@ _SIZE = 352, 288
 #: OpenCV's matchers give sixteenths of a pixel.
 _FIXED_POINT_SCALE = 1 / 16
 #: The limits of disparity that are told apart, in pixels. A wall two pixels short of each tests it.
-_LIMITS = (*range(16, 128, 16), *range(128, 256, 32), *range(256, 512, 64), 512, 768, 1024)
+_LIMITS = (
+    *range(16, 64, 8),
+    *range(64, 128, 16),
+    *range(128, 256, 32),
+    *range(256, 512, 64),
+    512,
+    768,
+    1024,
+)
 _LIMIT_MARGIN = 2
 
 # The rest are round values; none is derived or taken from a paper.
@@ -142,16 +150,18 @@ def _readings(
     outputs: dict[str, Output], pair: KnownPair, convention: Convention
 ) -> Iterator[_Reading]:
     """Scores each output at each scale. The finest and latest come first, as the likely result."""
-    latest_first = [*outputs][::-1]
-    for name in sorted(latest_first, key=lambda name: outputs[name].stride):
-        if convention.output in (None, name):
-            output = outputs[name]
-            usual: list[Scale] = [1, -1, output.stride, -output.stride, _FIXED_POINT_SCALE, "width"]
-            usual = usual[:2] if pair.may_be_flat else usual
-            for scale in dict.fromkeys([convention.scale] if convention.scale else usual):
-                read = replace(convention, output=name, scale=scale)
-                disparity = output.resampled(pair.disparity.shape, output.factor(read))
-                yield _Reading(read, *_score(disparity, pair))
+    names = [name for name in reversed(outputs) if not is_confidence(name)] or [*outputs]
+    if convention.output:
+        names = [convention.output] if convention.output in outputs else []
+    for name in sorted(names, key=lambda name: outputs[name].stride):
+        output, scales = outputs[name], [convention.scale]
+        if convention.scale is None:
+            unusual: list[Scale] = [output.stride, -output.stride, _FIXED_POINT_SCALE, "width"]
+            scales = [1, -1] if pair.may_be_flat else [*dict.fromkeys([1, -1, *unusual])]
+        values = output.resampled(pair.disparity.shape)
+        for scale in scales:
+            read = replace(convention, output=name, scale=scale)
+            yield _Reading(read, *_score(output.factor(read) * values, pair))
 
 
 def _score(disparity: Tensor, pair: KnownPair) -> tuple[float, bool]:

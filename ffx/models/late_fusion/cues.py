@@ -43,7 +43,7 @@ class Grid(NamedTuple):
 
     def enlarge(self, coarse: Tensor) -> Tensor:
         full = functional.interpolate(coarse[None, None], scale_factor=self.factor)
-        return full[0, 0, : self.pair.height, : self.pair.width]
+        return full[0, 0, : self.pair.height, : self.pair.width].contiguous()
 
     def confidence(self, log_odds: Tensor, evidence: Tensor) -> Tensor:
         """A full-size confidence, which falls to 0 far from any `evidence` (from 0 to 1).

@@ -37,13 +37,16 @@ _VOTE_FLOORS = {"near": 0.01, "region": 0.003, "frame": 0.003}
 _OVERRULING_ODDS, _OVERRULING_CONFIDENCE = 10, 0.5
 
 
-def fuse_tof(pair: Pair, match: Match, hints: Hints) -> Match:
+def fuse_tof(pair: Pair, match: Match, hints: Hints, shrink: float = 1) -> Match:
     """Fuses a match that was made without ToF with the ToF points.
 
     A pixel of the match that is not finite, or has no confidence, is taken to be missing.
+
+    Args:
+        shrink: by how much the pair was shrunk for the network, which made its result less precise.
     """
     rivals = Rivals(pair, match, hints)
-    grid, cues = rivals.grid, rivals.cues()
+    grid, cues = rivals.grid, rivals.cues(shrink)
     chosen = (log_odds(cues, weights.CHOICE) > 0) | _is_overruled(cues)
     share = grid.enlarge(log_odds(cues, weights.BLEND).sigmoid_())
     share = torch.where(rivals.conflict, grid.enlarge(chosen.float()), share)
@@ -81,7 +84,7 @@ class Rivals:
         self.tolerance = _CONFLICT * self._unit
         self.conflict = (self.network - self.rival).abs() > self.tolerance
 
-    def cues(self) -> Cues:
+    def cues(self, shrink: float = 1) -> Cues:
         """The cues to whether the rival is nearer to the truth than the network."""
         grid = self.grid
         network, rival = self._tof_agrees(self.network), self._tof_agrees(self.rival)
@@ -103,7 +106,7 @@ class Rivals:
             "rival confidence": grid.sample(self._rival_confidence),
             "log gap": gap.log1p_(),
             # A pixel of disparity is a larger share of the depth where the disparity is small.
-            "log disparity": (grid.sample(self.rival) / grid.factor).clamp_min_(0).log1p_(),
+            "log disparity": (grid.sample(self.rival) / shrink).clamp_min_(0).log1p_(),
         }
 
     def confidence_cues(self, fused: Tensor) -> Cues:

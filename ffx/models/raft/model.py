@@ -123,7 +123,9 @@ class Raft:
             disparity, convergence, colour, *window, COLOUR_SCALE, SURFACE_TOLERANCE
         )
         match = full_size_match(disparity, confidence, pair, factor)
-        return fuse_tof(pair, match, hints) if hints and not self._learned_tof else match
+        if hints and not self._learned_tof:
+            return fuse_tof(pair, match, hints, factor)
+        return match
 
     def _last_two_iterates(self, images: Tensor, hints: Hints | None, scale: float) -> Tensor:
         """The disparities (2, H, W) after the last two iterations; only one if `iters` is 1."""

@@ -111,7 +111,7 @@ class VolumeModel:
         disparity, deviation = (padding.unpad(part[0, 0]).contiguous() for part in estimate)
         confidence = 1 / (1 + deviation / _HALF_CONFIDENCE_DEVIATION)
         match = full_size_match(disparity - shift, confidence, pair, factor)
-        return fuse_tof(pair, match, hints) if hints else match
+        return fuse_tof(pair, match, hints, factor) if hints else match
 
 
 class PsmNet(VolumeModel):
