@@ -2,6 +2,7 @@
 
 from ffx.sim.capture import Capture, Scene, capture
 from ffx.sim.layouts import clutter, room, still_life, wall
+from ffx.sim.motion import Motion, film
 from ffx.sim.optics import Look
 from ffx.sim.photos import PhotoScene, motorcycle
 from ffx.sim.rigs import float_lens, make_rig
@@ -15,6 +16,7 @@ __all__ = [
     "Atlas",
     "Capture",
     "Look",
+    "Motion",
     "PhotoScene",
     "Scene",
     "Shape",
@@ -24,6 +26,7 @@ __all__ = [
     "capture",
     "clutter",
     "depth_map",
+    "film",
     "float_lens",
     "make_rig",
     "motorcycle",

@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.nn import functional
 
 from ffx import io
@@ -17,6 +15,7 @@ from ffx.geometry import Camera, Rig
 from ffx.geometry.numbers import Matrix
 from ffx.photos import write_cameras
 from ffx.sim.capture import Scene, capture
+from ffx.sim.motion import PlacedScene
 from ffx.sim.optics import Look
 from ffx.sim.shapes import Vector
 
@@ -139,22 +138,11 @@ def take_snapshots(
     """
     cameras_by_file = {}
     for index, camera in enumerate(cameras):
-        truth = capture(_MovedScene(scene, camera.camera_from_rig), rig, seed=index, **options)
+        truth = capture(PlacedScene(scene, camera.camera_from_rig), rig, seed=index, **options)
         truth.save(Path(folder, f"{index:04}"))
         pose = truth.rig.camera("main").camera_from_rig @ camera.camera_from_rig
         cameras_by_file[f"{index:04}/main.png"] = rig.camera("main").placed(pose)
     write_cameras(Path(folder, "transforms.json"), cameras_by_file)
-
-
-@dataclass(frozen=True)
-class _MovedScene:
-    """A scene as it appears from a rig that is not at the scene's origin."""
-
-    scene: Scene
-    rig_from_scene: Matrix
-
-    def render(self, camera: Camera) -> tuple[Tensor, Tensor]:
-        return self.scene.render(camera.placed(camera.camera_from_rig @ self.rig_from_scene))
 
 
 def _look_at(position: Matrix, direction: Matrix) -> Matrix:
