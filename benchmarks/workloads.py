@@ -159,7 +159,14 @@ def fusion(bench: Bench) -> None:
         sim.clutter(rig.main, 1.2, 4, np.random.default_rng(0), atlas), rig
     ).snapshot
     fuser = ffx.Fuser(snapshot.rig, bench.device, Lite(most_pixels=10**8))
-    fuser(snapshot.main, snapshot.wide, snapshot.tof)
+    # The second frame is steadied with the first.
+    for _ in range(2):
+        result = fuser(snapshot.main, snapshot.wide, snapshot.tof)
+    # Only a frame of over two megapixels needs this op, so it is called at every size here.
+    samples = result.depth[::3, ::3]
+    ops.spread_correction(
+        result.depth, result.confidence, samples, samples / samples, 0 * samples, stride=3
+    )
 
 
 def networks(bench: Bench) -> None:

@@ -65,7 +65,8 @@ held_out = sim.capture(sim.room(0.9, grain=0.02), rig)
 
 network = Network()
 optimiser = torch.optim.Adam(network.parameters(), lr=3e-3)
-fuser = ffx.Fuser(rig, model=network.match, repair=False)
+# Each score should be that of the network as it is then, and not a mean with earlier ones.
+fuser = ffx.Fuser(rig, model=network.match, repair=False, temporal=False)
 for step in range(int(sys.argv[1]) if sys.argv[1:] else 201):
     if step % 20 == 0:
         depth = fuser(held_out.snapshot.main, held_out.snapshot.wide).depth

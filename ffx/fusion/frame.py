@@ -12,6 +12,7 @@ from ffx.calibration.report import CalibrationResult, Prior
 from ffx.core.inputs import to_uint8
 from ffx.core.plan import Plan
 from ffx.fusion.sensor_selection import History, Source
+from ffx.fusion.temporal import DepthHistory
 from ffx.geometry import Rig
 from ffx.models import StereoModel
 from ffx.tof.inputs import TofData
@@ -83,6 +84,7 @@ class Fused(NamedTuple):
     Attributes:
         history, prior: what the next frame starts from.
         repeatable: whether later frames may follow this frame's plan.
+        depth_history: what the next frame's depth is steadied with, if the stream does that.
     """
 
     depth: Tensor
@@ -93,3 +95,4 @@ class Fused(NamedTuple):
     history: History
     prior: Prior
     repeatable: bool = True
+    depth_history: DepthHistory | None = None

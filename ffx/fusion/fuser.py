@@ -6,6 +6,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from ffx import ops
 from ffx.calibration import CalibrationReport
@@ -14,9 +15,10 @@ from ffx.core.files import PathLike
 from ffx.core.inputs import Array, Device, as_tensor, channels_last, frames_of
 from ffx.core.plan import NO_PLAN, Plan
 from ffx.fusion.frame import Frame, Fused, Inputs, Settings
-from ffx.fusion.pipeline import execute, execute_until_matching
+from ffx.fusion.pipeline import execute, execute_until_matching, steady_in_time
 from ffx.fusion.sensor_selection import History, Source
 from ffx.fusion.stream import Stream
+from ffx.fusion.temporal import DepthHistory
 from ffx.geometry import Rig
 from ffx.geometry.camera import spacing
 from ffx.io import TofDepth
@@ -78,7 +80,8 @@ class FusionResult:
 class Fuser:
     """Turns one rig's frames into depth, after FloatingFusion (Meuleman et al., ECCV 2022).
 
-    Give each stream its own `Fuser`, since each frame starts from the last one's calibration.
+    Give each stream its own `Fuser`, since each frame starts from the last one's calibration, and
+    its depth is steadied with that of the frames before it.
 
     Args:
         rig: the factory calibration of the cameras and of the ToF sensor.
@@ -109,6 +112,7 @@ class Fuser:
     """
 
     _prior: Prior | None
+    _depth_history: DepthHistory | None
 
     def __init__(
         self,
@@ -144,8 +148,8 @@ class Fuser:
         return self._settings.model
 
     def reset(self) -> None:
-        """Forgets earlier frames, so that the next starts from the factory calibration."""
-        self._history, self._prior = History(self.rig), None
+        """Forgets earlier frames, so that the next is treated as a new stream's first."""
+        self._history, self._prior, self._depth_history = History(self.rig), None, None
         self._stream.reset()
 
     def __call__(
@@ -244,17 +248,22 @@ class Fuser:
         seconds: dict[str, float] = {}
         history, device = self._history, inputs.main.device
 
-        def step(inputs: Inputs, prior: Prior, plan: Plan) -> Fused:
-            return execute(Frame(inputs, self._settings, history, prior, plan, seconds))
+        def step(inputs: Inputs, state: tuple[Prior, DepthHistory | None], plan: Plan) -> Fused:
+            frame = Frame(inputs, self._settings, history, state[0], plan, seconds)
+            fused = execute(frame)
+            return steady_in_time(frame, fused, state[1]) if self._settings.temporal else fused
 
         prior = self._prior or Prior.factory(self.rig.camera("main").floating, device)
-        prior = Prior(*(part.to(device) for part in prior))
+        prior, depth_history = tree_map_only(
+            Tensor, lambda part: part.to(device), (prior, self._depth_history)
+        )
         mode = history.plan_key, isinstance(inputs.tof, TofDepth) and inputs.tof.radial
         began = time.perf_counter()
         with torch.no_grad():
-            fused, plan_fitted = self._stream(step, inputs, prior, mode)
+            fused, plan_fitted = self._stream(step, inputs, (prior, depth_history), mode)
         depth, confidence = fused.depth, fused.confidence
         self._history, self._prior = fused.history, fused.prior
+        self._depth_history = fused.depth_history
         if plan_fitted is not None:
             # The host does not know yet whether the plan fitted, so the device discards the frame.
             depth, confidence = (
@@ -264,6 +273,8 @@ class Fuser:
             self._prior = Prior(
                 *(new.where(plan_fitted, old) for new, old in zip(fused.prior, prior, strict=True))
             )
+            if fused.depth_history:
+                fused.depth_history.discard_unless(plan_fitted)
         if not fused.repeatable:
             self._stream.reset()
         seconds = seconds or {"graph": time.perf_counter() - began}

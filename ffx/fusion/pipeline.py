@@ -7,7 +7,7 @@ from torch import Tensor
 from ffx.calibration.consistency import measure_consistency
 from ffx.calibration.control_points import SearchWindow
 from ffx.calibration.hypothesis import Hypothesis, calibrate_by_wrap_scan
-from ffx.calibration.observations import Observations
+from ffx.calibration.observations import Observations, main_optics
 from ffx.calibration.online import refine_calibration
 from ffx.calibration.report import CalibrationResult
 from ffx.calibration.search import HypothesisSearch
@@ -16,6 +16,7 @@ from ffx.fusion.fallbacks import fuse_without_stereo, fuse_without_wide
 from ffx.fusion.frame import Frame, Fused
 from ffx.fusion.model_inputs import for_replay, pair_and_hints
 from ffx.fusion.sensor_selection import EMPTY_TOF, History, SensorSelection, select_sensors
+from ffx.fusion.temporal import DepthHistory, steady
 from ffx.models import Hints, Match, Pair
 from ffx.rectification import Rectification
 from ffx.tof import TofFrame
@@ -56,6 +57,22 @@ def execute(frame: Frame) -> Fused:
     # Turn disparity into depth, and resample it from the rectified view to main's own grid.
     depth, confidence = _reproject_to_main(frame, hypothesis, selection, pair, match)
     return _result(frame, hypothesis, selection, depth, confidence, used_tof=hints is not None)
+
+
+def steady_in_time(frame: Frame, fused: Fused, history: DepthHistory | None) -> Fused:
+    """Filters the result of `execute` with the stream's earlier ones."""
+    with frame.timing("temporal"):
+        main = main_optics(frame.rig, fused.calibration, frame.main.device, frame.plan)
+        used_tof = "tof" in fused.source
+        if fused.history.rig is not frame.rig:
+            history = None  # the earlier depth was made with a rig that has just been corrected
+        depth, confidence, history = steady(
+            fused.depth, fused.confidence, frame.main, main.lens, history, main.fisheye, used_tof
+        )
+        if fused.reason:
+            # A frame that failed its checks, so that none of it is trusted, leaves no trace.
+            history.discard_unless(fused.confidence.amax() > 0)
+    return fused._replace(depth=depth, confidence=confidence, depth_history=history)
 
 
 def execute_until_matching(frame: Frame) -> tuple[Rectification, Pair, Hints | None]:

@@ -32,6 +32,7 @@ from ffx.ops.pyramid import CorrelationPyramid
 from ffx.ops.scan import scan_columns
 from ffx.ops.scene import cast_rays
 from ffx.ops.sgm import census, fill_background, hint_costs, sgm
+from ffx.ops.temporal import fit_motion, spread_correction, update_history, warp_history
 from ffx.ops.tof import tof_confidence, tof_demodulate, tof_unwrap
 from ffx.ops.volumes import concatenation_volume, group_correlation_volume
 
@@ -53,6 +54,7 @@ __all__ = [
     "drop_unsupported",
     "enlarge",
     "fill_background",
+    "fit_motion",
     "fused_mlp",
     "group_correlation_volume",
     "guided_median",
@@ -73,6 +75,7 @@ __all__ = [
     "sgm",
     "shrink",
     "splat_points",
+    "spread_correction",
     "step_table",
     "tof_confidence",
     "tof_demodulate",
@@ -81,5 +84,7 @@ __all__ = [
     "triplet_error",
     "unlikeness",
     "unrectify",
+    "update_history",
     "use_backend",
+    "warp_history",
 ]

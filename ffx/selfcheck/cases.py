@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ffx.geometry import Camera, TofSensor
-from ffx.geometry.camera import rigid_transform
+from ffx.geometry.camera import pinhole, rigid_transform
 from ffx.layouts.rays import CONE, DIRECTION, RAY_COLUMNS, START, TOTAL_COLUMNS, UNIT
 from ffx.ops.registry import REFERENCES
 from ffx.selfcheck.compare import Case
@@ -49,6 +49,7 @@ def cases(height: int = 45, width: int = 83, seed: int = 0) -> Iterator[Case]:
         _triplet_cases,
         _cost_cases,
         _dense_cases,
+        _temporal_cases,
     ):
         yield from family(inputs)
 
@@ -428,3 +429,47 @@ def _dense_cases(make: _Inputs) -> Iterator[Case]:
         yield Case("convolve", (parts, weight, *extras, *options), tolerance=_TF32_TOLERANCE)
     root = make.normal(min(make.shape[1], 15), 40).double()
     yield Case("invert_positive", (root @ root.T,), tolerance=1e-10)
+
+
+def _temporal_cases(make: _Inputs) -> Iterator[Case]:
+    height, width = make.shape
+    depth, confidence = make.surfaces(), make.uniform()
+    colour = REFERENCES["shrink"](make.image(3), None, 1)[0]
+    history = make.uniform(6, height, width)
+    history[0] = make.with_holes((1 + 0.02 * make.normal(height, width)) / depth)
+    history[1] = make.with_holes(8 * history[1], 0)
+    history[3:5] = make.with_holes(history[3:5] / 50, 0)
+    measured = make.with_holes(depth), confidence
+    motion = rigid_transform(np.array([0.01, -0.02, 0.03]), np.array([0.02, 0.01, -0.03]))
+    before_from_now = torch.tensor(motion[:3], dtype=torch.float32)
+    for model, stride, count in (("opencv", 1, 67), ("fisheye", 3, 256)):
+        size, focal = (stride * width, stride * height), stride * max(make.shape)
+        cameras = (
+            Camera(
+                size,
+                pinhole(focal, focal, size[0] / 2 + shift, size[1] / 2),
+                np.full(4, 0.05),
+                model,
+            )
+            for shift in (0, 0.3)
+        )
+        lens, lens_before = (torch.tensor(c.packed_lens, dtype=torch.float32) for c in cameras)
+        fisheye, gains = model == "fisheye", 0.9 + 0.2 * make.uniform(3)
+        views = colour, lens, history, colour.roll(1, 1), lens_before
+        warping = *measured, *views, fisheye, stride, before_from_now, gains
+        yield Case("warp_history", warping, tolerance=5e-3, max_outliers=0.005)
+
+        xy, z = make.uniform(2, count) * torch.tensor(size)[:, None], 1 + 3 * make.uniform(count)
+        flow = 0.02 * focal * (1 / z + make.with_holes(0.01 * make.normal(2, count), 1, 0.1))
+        whitening = (0.5 + make.uniform(3, count)) * 300 / focal
+        start = 0.01 * make.normal(6) if fisheye else None
+        tracks = xy, make.with_holes(z), make.with_holes(xy + flow), whitening
+        yield Case("fit_motion", (*tracks, lens, lens, fisheye, start), tolerance=5e-3)
+
+        samples = measured[0][::stride, ::stride]
+        ratio, change = 1 + 0.03 * make.normal(2, *samples.shape)
+        spreading = *measured, samples, ratio, change - 1, stride
+        yield Case("spread_correction", spreading, tolerance=1e-4, max_outliers=0.002)
+    limits = make.with_holes(6 * make.uniform(2, -(-height // 4), -(-width // 4)), 0, 0.2)
+    updating = *measured, history.nan_to_num(0), limits
+    yield Case("update_history", updating, tolerance=1e-4, max_outliers=0.002)
