@@ -406,3 +406,12 @@ def test_a_model_that_ignores_its_hints_is_fused_with_them(wall, read, uses_hint
     if uses_hints is not None:
         model.uses_hints = uses_hints
     assert match_with_tof(model, *wall).disparity.median() == pytest.approx(expected, abs=0.2)
+
+
+def test_a_fuser_adds_tof_to_a_model_that_ignores_it(shot):
+    def flat(pair, hints=None):
+        return Match(*torch.ones(2, pair.height, pair.width))
+
+    snapshot = shot.snapshot
+    result = Fuser(RIG, model=flat)(snapshot.main, snapshot.wide, snapshot.tof)
+    assert (result.depth / shot.depth - 1).abs().median() < 0.01
