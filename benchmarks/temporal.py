@@ -76,7 +76,10 @@ def with_fresh_noise(shot: ffx.Snapshot, frames: int) -> Iterator[ffx.Snapshot]:
 def report(title: str, rows: Iterable[list[float]]) -> None:
     """Prints each column's mean and range."""
     columns = zip(*rows, strict=True)
-    cells = (f"{statistics.mean(c):.2f} ({min(c):.2f} to {max(c):.2f})" for c in columns)
+    cells = (
+        f"{statistics.mean(c):.2f}" + (f" ({min(c):.2f} to {max(c):.2f})" if c[1:] else "")
+        for c in columns
+    )
     print(f"| {title} | {' | '.join(cells)} |", flush=True)
 
 

@@ -88,6 +88,7 @@ struct FitMotionKernel : FitMotion {
 
   FFX_INLINE float count_within(const Group& group, float limit) const {
     Float count{};
+    FFX_NO_UNROLL
     for (int i = team_offset(); i < length; i += kTeamLanes) {
       count += kScalePerMedian * load(array(group, kError) + i) <= limit ? splat(1.f) : 0.f;
     }
@@ -105,6 +106,7 @@ struct FitMotionKernel : FitMotion {
   FFX_INLINE void weigh(const Group& group, int first) const {
     const float scale = group.memory[kScale];
     const Float root_weight = max(scale / (scale + load(array(group, kError) + first)), 0.f);
+    FFX_NO_UNROLL
     for (int i = 0; i < 2 * kColumns; ++i) {
       float* values = array(group, kRows + i) + first;
       store_up_to(values, root_weight * load(values), kLanes);
@@ -115,6 +117,7 @@ struct FitMotionKernel : FitMotion {
     const float* a = array(group, kRows + 2 * (entry / kColumns));
     const float* b = array(group, kRows + 2 * (entry % kColumns));
     Float sum{};
+    FFX_NO_UNROLL
     for (int i = team_offset(); i < 2 * length; i += kTeamLanes) sum += load(a + i) * load(b + i);
     const float total = team_sum(sum);
     if (team_offset() == 0) group.memory[kNormal + entry] = total;

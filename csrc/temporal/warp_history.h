@@ -119,11 +119,12 @@ struct WarpHistoryKernel : WarpHistory {
   }
 
   template <class At>
-  FFX_INLINE void warp_row(At at, int y, Float measured, const Place& place,
-                           Float (&sums)[kEvidencePlanes]) const {
+  FFX_INLINE void warp_row(At at, int y, Float (&sums)[kEvidencePlanes]) const {
     const float step_z = before_from_now[11];
+    const Float measured = inverse_of(at.load(depth.row(y)));
     const Float sure = clamp(at.load(confidence.row(y)), 0.f, 1.f);
     const Int own_colour = at.load(colour.row(y));
+    const Place place = locate(at.columns(), y, measured);
     const Cell cell(place.source, depth.size[0], depth.size[1]);
     const Corners corners = fetch(cell);
     const Surface surface =
@@ -168,19 +169,8 @@ struct WarpHistoryKernel : WarpHistory {
   FFX_INLINE void operator()(At at) const {
     const int top = at.y * kCellSide, rows = min(depth.size[0] - top, int{kCellSide});
     Float sums[kEvidencePlanes] = {};
-    // Locating all rows before fetching any lets the processor overlap their long chains.
-    Float measured[kCellSide];
-    Place places[kCellSide];
-    FFX_UNROLL
-    for (int i = 0; i < kCellSide; ++i) {
-      const int y = top + min(i, rows - 1);
-      measured[i] = inverse_of(at.load(depth.row(y)));
-      places[i] = locate(at.columns(), y, measured[i]);
-    }
-    FFX_UNROLL
-    for (int i = 0; i < kCellSide; ++i) {
-      if (i < rows) warp_row(at, top + i, measured[i], places[i], sums);
-    }
+    FFX_NO_UNROLL
+    for (int y = top; y < top + rows; ++y) warp_row(at, y, sums);
     FFX_UNROLL
     for (int i = 0; i < kEvidencePlanes; ++i)
       at.store(evidence.row(i, at.y), sums[i] * (1.f / rows));
