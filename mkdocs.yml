@@ -48,7 +48,7 @@ not_in_nav: /repository/
 nav:
   - Home: index.md
   - Getting started: [install.md, tutorial.md, glossary.md]
-  - Depth from your sensors: [calibrate.md, rigs.md, tof.md, phones.md, sequences.md, recordings.md, checks.md, models.md, own_models.md]
+  - Depth from your sensors: [calibrate.md, rigs.md, tof.md, phones.md, sequences.md, recordings.md, temporal.md, checks.md, models.md, own_models.md]
   - Training: [nerf.md, labels.md, training.md, evaluation.md, simulation.md, rendering.md]
   - Interfaces: [api.md, cli.md, ops.md, export.md, conventions.md, formats.md]
   - Background: [method.md, papers.md, architecture.md, benchmarks.md, speed.md]
