@@ -22,7 +22,7 @@ from ffx.fusion.temporal import DepthHistory
 from ffx.geometry import Rig
 from ffx.geometry.camera import spacing
 from ffx.io import TofDepth
-from ffx.models import Hints, Pair, StereoModel, load_model
+from ffx.models import Hints, ModelLike, Pair, StereoModel, load_model
 from ffx.rectification import Rectification
 from ffx.tof.inputs import as_tof, as_tof_batch, check_amplitude_scale
 
@@ -86,7 +86,8 @@ class Fuser:
     Args:
         rig: the factory calibration of the cameras and of the ToF sensor.
         device: where to work and leave the results; by default where each `main` image is.
-        model: a model's name or a `ffx.models.StereoModel`; by default "lite".
+        model: a model's name, an ONNX file, a `torch.nn.Module` that takes two images, or a
+            `ffx.models.StereoModel`; by default "lite".
         weights: the named model's weights file.
         amplitude_scale: for a ToF sensor that gives only depth; see `decode_tof`.
         repair: whether to recalibrate a main camera that does not float, and the ToF camera's pose,
@@ -118,7 +119,7 @@ class Fuser:
         self,
         rig: Rig,
         device: Device | None = None,
-        model: str | StereoModel | None = None,
+        model: ModelLike | None = None,
         weights: PathLike | None = None,
         amplitude_scale: float | None = None,
         repair: bool = True,

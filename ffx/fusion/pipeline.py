@@ -18,6 +18,7 @@ from ffx.fusion.model_inputs import for_replay, pair_and_hints
 from ffx.fusion.sensor_selection import EMPTY_TOF, History, SensorSelection, select_sensors
 from ffx.fusion.temporal import DepthHistory, steady
 from ffx.models import Hints, Match, Pair
+from ffx.models.late_fusion import match_with_tof
 from ffx.rectification import Rectification
 from ffx.tof import TofFrame
 from ffx.tof.decoding import decode_frame
@@ -148,8 +149,10 @@ def _model_inputs(frame: Frame, hypothesis: Hypothesis) -> tuple[Pair, Hints | N
 def _match(frame: Frame, pair: Pair, hints: Hints | None) -> Match:
     with frame.timing("matching"):
         if frame.settings.replayable:
-            return frame.settings.model(*for_replay(pair, hints, frame.plan))
-        return frame.settings.model(pair, hints.without_padding() if hints else None)
+            pair, hints = for_replay(pair, hints, frame.plan)
+        elif hints:
+            hints = hints.without_padding()
+        return match_with_tof(frame.settings.model, pair, hints)
 
 
 def _reproject_to_main(
