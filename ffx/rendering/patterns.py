@@ -5,18 +5,19 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+_KINDS = "chessboard", "dots", "tiles", "bricks", "windows", "stripes"
 _SIDE = 256
 #: Patterns are drawn at this multiple of their size and shrunk, which smooths their edges.
 _OVERSAMPLING = 2
 
 
-def repeating_pattern(random: Generator) -> NDArray[np.uint8]:
-    """An sRGB tile (256, 256, 3): a chessboard, dots, tiles, bricks, windows or stripes."""
+def repeating_pattern(random: Generator, kind: str | None = None) -> NDArray[np.uint8]:
+    """An sRGB tile (256, 256, 3) of one of the `_KINDS`; by default, a random one."""
     columns = 2 * random.integers(1, 9)
     rows = columns if random.random() < 0.6 else 2 * random.integers(1, 12)
     steps = (np.arange(_SIDE * _OVERSAMPLING) + 0.5) / (_SIDE * _OVERSAMPLING)
     x, y = np.meshgrid(steps * columns, steps * rows)
-    kind = random.choice(["chessboard", "dots", "tiles", "bricks", "windows", "stripes"])
+    kind = kind or random.choice(_KINDS)
     if kind == "bricks":
         x = x + 0.5 * (y.astype(int) % 2)
     across, down = abs(x % 1 - 0.5), abs(y % 1 - 0.5)

@@ -18,6 +18,7 @@ from ffx.geometry.lens import pixel_grid
 from ffx.image.pyramid import ImagePyramid
 from ffx.models import Pair, Sgm
 from ffx.rendering import RenderedScene
+from ffx.rendering.boards import with_board
 from ffx.sim.layouts import log_uniform
 from ffx.training import augment
 from ffx.training.example import Example, PhotoExample
@@ -31,6 +32,8 @@ _MAX_PHOTOS = 40
 _MAX_REFUSALS = 5
 
 # These are round values; not tuned further.
+#: How often a rendered scene gets a printed board.
+_BOARD_SHARE = 0.14
 #: The range of the scale of a ground-truth pair, where the recipe has no other augmentation.
 _PLAIN_SCALE_RANGE = 0.9, 1.5
 #: A pair can be turned into a scene for the simulator if more than this share of it has truth.
@@ -71,7 +74,7 @@ class Examples:
 
     Args:
         renderings: folders of rendered scenes. If there are any, simulated examples come from
-            them, and not from the ray caster.
+            them, except for the recipe's `ray_cast_share`.
     """
 
     def __init__(
@@ -87,15 +90,17 @@ class Examples:
             :_MAX_PHOTOS
         ]
         self.atlas = None
-        if recipe.real_share < 1 and not renderings:
+        if recipe.real_share < 1 and (recipe.ray_cast_share or not renderings):
             photos = [pair.read(recipe).left.contiguous() for pair in pairs]
             self.atlas = sim.Atlas.generate(recipe.textures, photos, recipe.seed, device)
 
     def __getitem__(self, index: int) -> Example | PhotoExample:
         recipe = self.recipe
         has_tof, source_index, random = draw_choices(recipe, index, len(self.sources))
-        if source_index is None and self.renderings:
+        if source_index is None and self.renderings and random.random() >= recipe.ray_cast_share:
             scene = RenderedScene.load(self.renderings[index % len(self.renderings)])
+            if random.random() < _BOARD_SHARE:
+                scene = with_board(scene, random)
             if has_tof and random.random() < recipe.photo_share:
                 return photo_example(scene, random, self.device)
             return pair_example(scene, has_tof, random, self.device)

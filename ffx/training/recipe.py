@@ -56,6 +56,7 @@ _NUMBER_RULES: dict[str, tuple[type, int, int]] = {
     "tof_share": (float, 0, 1),
     "real_share": (float, 0, 1),
     "photo_share": (float, 0, 1),
+    "ray_cast_share": (float, 0, 1),
     "ao_threshold": (float, 0, 1),
 }
 _SIDE_RULE = int, 32, 4096
@@ -96,6 +97,8 @@ class Recipe:
         photometric_weight: The weight of that loss, against 1 for the labels'.
         photo_share: Of the rendered examples that have ToF, the share that have no second image.
             Only `planar` learns from those.
+        ray_cast_share: Where the data has rendered scenes, the share of simulated examples that
+            still come from the ray caster of `ffx.sim`.
 
     Raises:
         ValueError: If a value is out of range, or does not suit the model.
@@ -130,6 +133,7 @@ class Recipe:
     photometric: str = "none"
     photometric_weight: float = 0.1
     photo_share: float = 0.0
+    ray_cast_share: float = 0.0
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():

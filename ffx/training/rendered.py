@@ -31,6 +31,8 @@ from ffx.training.example import Example, PhotoExample
 _MIN_TOF_CONFIDENCE, _MIN_HINTS = 0.05, 30
 #: How often the ToF's median bias is removed, as calibrating a floating lens removes it.
 _UNBIASED_SHARE = 0.65
+#: How often a pair without ToF is given its disparity range. Otherwise a coarse match finds one.
+_KNOWN_RANGE_SHARE = 0.4
 #: The share of photos whose depth is a registered map, as a phone gives, and not a ToF camera's.
 _REGISTERED_SHARE = 0.55
 #: A photo's pixels to one of that map's.
@@ -66,7 +68,9 @@ def pair_example(
     masked = ImagePyramid(right if seen is None else right * seen[..., None], seen)
     low, high = np.nanpercentile(disparities[0][::4, ::4], [0.2, 99.8]).tolist()
     label = torch.from_numpy(disparities[0]).to(device)
-    return Example(Pair(left, masked, (max(low - 4, -1), high + 4)), hints, label)
+    is_range_known = hints is not None or random.random() < _KNOWN_RANGE_SHARE
+    span = (max(low - 4, -1), high + 4) if is_range_known else None
+    return Example(Pair(left, masked, span), hints, label)
 
 
 def photo_example(scene: RenderedScene, random: Generator, device: torch.device) -> PhotoExample:

@@ -35,6 +35,8 @@ def check_inputs_are_used(
         )
     if has_renderings and recipe.real_share == 1:
         raise ValueError("the recipe's real_share is 1, so it would not learn from the renderings")
+    if has_renderings and recipe.ray_cast_share == 1:
+        raise ValueError("ray_cast_share is 1, so the run would not learn from the renderings")
     if recipe.photo_share and not has_renderings:
         raise ValueError(
             "photo_share is for rendered scenes. Give a folder from `ffx render` as --data, or "
@@ -99,6 +101,8 @@ def _ineffective_settings(recipe: Recipe, kinds: set[type], has_renderings: bool
         reasons["scene_size"] = "no scene is simulated"
     if recipe.real_share == 1:
         reasons["textures"] = "real_share is 1"
-    elif has_renderings:
+    elif has_renderings and not recipe.ray_cast_share:
         reasons["textures"] = reasons["scene_size"] = "the simulated scenes are rendered ones"
+    if not has_renderings:
+        reasons["ray_cast_share"] = "without rendered scenes, all simulated ones are ray cast"
     return reasons

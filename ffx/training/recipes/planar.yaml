@@ -11,5 +11,6 @@ examples: 24000
 pool: 400
 tof_share: 0.48
 photo_share: 0.45
+ray_cast_share: 0.14
 real_share: 0.07
 augment: true
