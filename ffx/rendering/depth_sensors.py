@@ -58,6 +58,39 @@ def tof_samples(
     return sim.raw_samples(sensor, distance, albedo, exposure, generator, factor, multipath)
 
 
+def registered_depth(
+    depth: NumpyArray, size: tuple[int, int], random: Generator
+) -> tuple[NumpyArray, NumpyArray]:
+    """A small depth map of this (width, height) and its confidence, as some device gives them.
+
+    It is a phone's LiDAR map, or an RGB-D camera's with noise and holes. It may be a little off the
+    photo. The shares and amounts are round values.
+    """
+    if random.random() < 0.2:
+        shift = random.normal(0, 0.4, 2) * depth.shape[1] / size[0]
+        warp, border = np.column_stack([np.eye(2), shift]), cv2.BORDER_REPLICATE
+        depth = cv2.warpAffine(depth, warp, depth.shape[::-1], None, cv2.INTER_NEAREST, border)
+    averaged, sampled = (
+        cv2.resize(depth, size, interpolation=method)
+        for method in (cv2.INTER_AREA, cv2.INTER_NEAREST_EXACT)
+    )
+    sensor, confidence = random.random(), np.ones(size[::-1], np.float32)
+    if sensor < 0.4:
+        small = lidar_depth(depth, size, random)
+    else:
+        small = averaged if sensor < 0.82 else sampled
+        if random.random() < 0.4:
+            noise = random.standard_normal(small.shape, np.float32)
+            small = small * (1 + log_uniform(random, 0.001, 0.015) * noise)
+    if random.random() < 0.35:
+        # Devices trust neither the pixels on an edge, nor dark or shiny patches.
+        doubt = abs(averaged / sampled - 1) / log_uniform(random, 0.02, 0.2)
+        patches = _smooth_noise(size, random.uniform(3, 25), random) - random.uniform(0.3, 2)
+        levels = (np.ceil(2 - 2 * np.maximum(doubt, patches)) / 2).clip(0, 1)
+        confidence = levels if levels.any() else confidence
+    return small, confidence
+
+
 def lidar_depth(depth: NumpyArray, size: tuple[int, int], random: Generator) -> NumpyArray:
     """A small depth map of this (width, height), as a phone makes it from its sparse LiDAR.
 
@@ -65,16 +98,18 @@ def lidar_depth(depth: NumpyArray, size: tuple[int, int], random: Generator) -> 
     which lie a little off the photo's, and it drifts slowly. The amounts are round values.
     """
     small = cv2.resize(depth, size, interpolation=cv2.INTER_AREA)
-
-    def smooth_noise(period: float) -> NumpyArray:
-        knots = [math.ceil(side / period) + 1 for side in size[::-1]]
-        return cv2.resize(
-            random.standard_normal(knots, np.float32), size, interpolation=cv2.INTER_CUBIC
-        )
-
     x, y = np.meshgrid(*(np.arange(side, dtype=np.float32) for side in size))
     slip = random.uniform(0, 0.45)
-    columns, rows = (position + slip * smooth_noise(5) for position in (x, y))
+    columns, rows = (position + slip * _smooth_noise(size, 5, random) for position in (x, y))
     small = cv2.remap(small, columns, rows, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
     small = cv2.GaussianBlur(small, (0, 0), random.uniform(0.3, 1.2))
-    return small * (1 + log_uniform(random, 3e-4, 4e-3) * smooth_noise(random.uniform(2, 10)))
+    drift = _smooth_noise(size, random.uniform(2, 10), random)
+    return small * (1 + log_uniform(random, 3e-4, 4e-3) * drift)
+
+
+def _smooth_noise(size: tuple[int, int], period: float, random: Generator) -> NumpyArray:
+    """A map of this (width, height), with a standard deviation near 1."""
+    knots = random.standard_normal(
+        [math.ceil(side / period) + 1 for side in size[::-1]], np.float32
+    )
+    return cv2.resize(knots, size, interpolation=cv2.INTER_CUBIC)

@@ -21,11 +21,12 @@ from ffx.image.pyramid import ImagePyramid
 from ffx.models import Hints, Pair
 from ffx.rendering import RenderedScene
 from ffx.rendering.cameras import photograph
-from ffx.rendering.depth_sensors import lidar_depth, tof_distance, tof_samples, view_camera
+from ffx.rendering.depth_sensors import registered_depth, tof_distance, tof_samples, view_camera
 from ffx.sim.variety import FREQUENCY_SETS_MHZ, random_exposure
 from ffx.tof import decode
 from ffx.training import augment
 from ffx.training.example import Example, PhotoExample
+from ffx.upsampling.hints import registered_hints
 
 #: A ToF pixel of a lower confidence gives no hint, and a frame with fewer hints is not used.
 _MIN_TOF_CONFIDENCE, _MIN_HINTS = 0.05, 30
@@ -36,7 +37,7 @@ _KNOWN_RANGE_SHARE = 0.4
 #: The share of photos whose depth is a registered map, as a phone gives, and not a ToF camera's.
 _REGISTERED_SHARE = 0.55
 #: A photo's pixels to one of that map's.
-_REGISTERED_FACTORS = 2, 3, 4, 4, 6, 8, 8, 8, 12
+_REGISTERED_FACTORS = 1, 1.5, 2, 2.5, 3.75, 4, 4, 5.25, 6, 7.5, 8, 8, 8, 12, 16
 #: A photo has no label for what is further than this multiple of its median depth, such as the sky.
 _MAX_RELATIVE_DEPTH = 20
 
@@ -83,20 +84,13 @@ def photo_example(scene: RenderedScene, random: Generator, device: torch.device)
         # One photo cannot reveal a bias of the whole frame.
         return PhotoExample(ImagePyramid(photo.to(device)), hints, label * _bias(hints, disparity))
 
-    factor = int(random.choice(_REGISTERED_FACTORS))
-    rows, columns = (side // factor for side in disparity.shape)
-    whole_blocks = slice(rows * factor), slice(columns * factor)
-    depth, sensor = 1 / disparity[whole_blocks].clip(furthest), random.random()
-    if sensor < 0.5:
-        small = lidar_depth(depth, (columns, rows), random)
-    else:
-        method = cv2.INTER_AREA if sensor < 0.9 else cv2.INTER_NEAREST_EXACT
-        small = cv2.resize(depth, (columns, rows), interpolation=method)
-    values = torch.from_numpy(1 / small).flatten().to(device)
-    xy = _block_centres((rows, columns), factor).to(device)
-    hints = Hints(xy, values, torch.zeros_like(values), torch.ones_like(values), factor)
-    photo = photo[whole_blocks].contiguous().to(device)
-    return PhotoExample(ImagePyramid(photo), hints, label[whole_blocks])
+    factor = random.choice(_REGISTERED_FACTORS)
+    height, width = disparity.shape
+    size = round(width / factor), round(height / factor)
+    maps = registered_depth(1 / disparity.clip(furthest), size, random)
+    depth, confidence = (torch.from_numpy(plane).to(device) for plane in maps)
+    hints = registered_hints(depth, confidence, (height, width))
+    return PhotoExample(ImagePyramid(photo.to(device)), hints, label)
 
 
 def _block_centres(shape: tuple[int, ...], factor: int) -> Tensor:
@@ -135,9 +129,8 @@ def _tof_hints(scene: RenderedScene, random: Generator, device: torch.device) ->
         usable &= _window(usable.shape, 0.3, random)
     inverse_depth = (1 / (distance * camera.rays()[..., 2])).where(usable, math.nan).flatten()
     parallax = scene.focal * torch.tensor(scene.tof_position) * inverse_depth[:, None]
-    pose_error = torch.tensor(
-        random.normal(0, random.uniform(0, 0.12) * factor, 2), dtype=torch.float32
-    )
+    pose_sigma = factor * random.uniform(0, 0.12 if random.random() < 0.85 else 0.5)
+    pose_error = torch.tensor(random.normal(0, pose_sigma, 2), dtype=torch.float32)
     xy = _block_centres(usable.shape, factor) + parallax + pose_error
     kept = visible(xy, inverse_depth, main.size, factor)
     if kept.sum() < _MIN_HINTS:

@@ -22,13 +22,13 @@ _MIN_WEIGHT = 1e-3
 
 def gather_photo_evidence(
     photo: ImagePyramid, hints: Hints, factor: int = 1
-) -> tuple[Evidence, float]:
-    """A batch of one for the photo shrunk by `factor`, and its unit in the hints' own scale.
+) -> tuple[Evidence, Tensor]:
+    """A batch of one for the photo shrunk by `factor`, and its unit (0-d) in the hints' scale.
 
     In place of the filtered and the raw SGM, it has the hints upsampled along the photo's edges and
     the hints interpolated linearly. The right image is masked out.
     """
-    typical = hints.typical_disparity or float(hints.disparity[hints.confidence > 0].median())
+    typical = hints.disparity.where(hints.confidence > 0, math.nan).nanmedian(0).values
     unit = typical / TYPICAL_DISPARITY
     # `TofMaps` divides disparities by the factor.
     hints = replace(
