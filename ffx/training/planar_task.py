@@ -36,7 +36,7 @@ _MAX_CURVATURE = 0.05
 #: meets the other within the given units, plus so many for each pixel between them.
 _MAX_SLOPE_CHANGE, _MAX_STEP, _MAX_STEP_PER_PIXEL = 0.03, 0.3, 0.02
 #: The confidence learns the probability of an error within each of these, in units.
-_TOLERANCES = 0.25, 0.5, 1.0, 2.0, 4.0
+_TOLERANCES = 0.25, 0.5, 1.0, 2.0, 4.0, 8.0
 #: The fine stages train on about this share of a crop's rows, in its middle.
 _FINE_SHARE = 1 / 3
 #: The most disparities that a crop's volume spans, in pixels. More would rarely hold a match.
@@ -78,7 +78,7 @@ class PlanarTask(EvidenceTask):
         total = total + _VOLUME_WEIGHT * _volume_loss(output.volume, evidence, targets)
 
         tolerances = final.error.new_tensor(_TOLERANCES)[:, None, None]
-        logits = self.network.logit_within(tolerances, output.error)
+        logits = output.error.logit_within(tolerances)
         calibration = _cross_entropy(logits, final.error < tolerances).mean(1, keepdim=True)
         total = total + _CONFIDENCE_WEIGHT * masked_mean(
             calibration, final.confidence > 0, final.confidence

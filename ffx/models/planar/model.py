@@ -69,7 +69,9 @@ class Planar(NetworkOnSgm[PlanarNetwork]):
         with torch.autocast(evidence.left.device.type, enabled=False):
             output = network(evidence, estimate.disparity_count)
         disparity = output.predictions[-1].disparity.mul_(evidence.unit)
-        confidence = network.logit_within(CONFIDENCE_TOLERANCE, output.error).sigmoid_()
+        confidence = output.error.logit_within(
+            disparity.new_full((), CONFIDENCE_TOLERANCE)
+        ).sigmoid_()
         return estimate.replaced(
             unstack_subpixels(disparity), unstack_subpixels(confidence)
         ).enlarged(pair.left_pyramid)

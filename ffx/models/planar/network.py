@@ -15,13 +15,12 @@ from ffx.models.planar.aggregation import Support
 from ffx.models.planar.candidates import STAGES
 from ffx.models.planar.planes import PlaneFit, Planes
 from ffx.models.planar.stages import PlanarStage
+from ffx.models.planar.uncertainty import ErrorDistribution, ErrorHead
 from ffx.models.planar.volume import VOLUME_STRIDE, CostVolume, Volume
 
 #: The encoder's channels at each stride.
 _CHANNELS = {2: STEM_CHANNELS, 4: 40, 8: 64, 16: 96, 32: 128}
 _FULL_SIZE_CHANNELS = 48
-#: The starting value of the learned shape of the error's log-logistic distribution.
-_INITIAL_ERROR_SHAPE = 1.6
 
 
 class PlanarOutput(NamedTuple):
@@ -29,12 +28,12 @@ class PlanarOutput(NamedTuple):
 
     Attributes:
         predictions: each stage's, and then the full-size one, laid out by `stack_subpixels`.
-        error: the median absolute error of the last of those, in the same layout.
+        error: the distribution of the error of the last of those, in the same layout.
         fits: the planes that follow each stage but the finest, and their supports.
     """
 
     predictions: list[Prediction]
-    error: Tensor
+    error: ErrorDistribution
     fits: list[tuple[Planes, Support]]
     volume: Volume
 
@@ -79,7 +78,7 @@ class PlanarNetwork(EvidenceEncoder):
             if stride > FINE_STRIDE:
                 self.plane_fits.append(PlaneFit(channels, stride))
         self.full_size = FullSizeStage(channels, _FULL_SIZE_CHANNELS)
-        self.error_shape = nn.Parameter(torch.tensor(_INITIAL_ERROR_SHAPE))
+        self.error = ErrorHead(channels)
 
     def forward(
         self, evidence: Evidence, disparity_count: int, fine_rows: slice = slice(None)
@@ -140,9 +139,5 @@ class PlanarNetwork(EvidenceEncoder):
         final, error = self.full_size(
             predictions[-1], hidden, sgm, uniqueness, band(colour, FINE_STRIDE)
         )
-        return PlanarOutput([*predictions, final], error, fits, volume)
-
-    def logit_within(self, tolerance: Tensor | float, error: Tensor) -> Tensor:
-        """The logit of the probability that a disparity with this median `error` is within a
-        tolerance of the truth, under a log-logistic distribution."""
-        return self.error_shape * (tolerance / error).log()
+        distribution = self.error(hidden, error, final.spread)
+        return PlanarOutput([*predictions, final], distribution, fits, volume)
