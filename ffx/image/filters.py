@@ -1,6 +1,7 @@
 """Hole filling and guided upsampling, for sparse or coarse maps of depth and disparity."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -17,6 +18,10 @@ MEDIAN_RADIUS = 2
 #: A shadow is filled from at most the map's width over this, a round value, and from no more
 #: columns than `ops.fill_background` accepts.
 _SHADOW_WIDTH_DIVISOR, _MAX_SHADOW_WIDTH = 16, 4096
+
+#: Takes a map that was just enlarged, its weight, the guide's packed colour, the factor of that
+#: enlargement, and the tolerance of one surface. Returns the map and the weight.
+Refiner = Callable[[Tensor, Tensor, Tensor, int, float], tuple[Tensor, Tensor]]
 
 
 def window_max(planes: Tensor, radius: int) -> Tensor:
@@ -58,21 +63,32 @@ def fill_shadows(log_depth: Tensor, weight: Tensor) -> Tensor:
     return -ops.fill_background(-log_depth, weight, reach)
 
 
+def median_refiner(
+    value: Tensor, weight: Tensor, colour: Tensor, step: int, tolerance: float
+) -> tuple[Tensor, Tensor]:
+    """A `Refiner` that is a colour-weighted median."""
+    return ops.guided_median(value, weight, colour, MEDIAN_RADIUS, step, COLOUR_SCALE, tolerance)
+
+
 def upsample(
-    value: Tensor, weight: Tensor, guide: ImagePyramid, start: int, end: int, tolerance: float
+    value: Tensor,
+    weight: Tensor,
+    guide: ImagePyramid,
+    start: int,
+    end: int,
+    tolerance: float,
+    refine: Refiner = median_refiner,
 ) -> tuple[Tensor, Tensor]:
     """Guided upsampling of a map from the pyramid's factor `start` to its factor `end`.
 
-    Each step enlarges the map by a prime factor, and a colour-weighted median then moves its edges
-    onto the guide image's. Values that differ by less than `tolerance` count as one surface.
-    Returns the map, and its weight lowered where neighbours disagree.
+    Each step enlarges the map by a prime factor, and `refine` then moves its edges onto the guide
+    image's. Values that differ by less than `tolerance` count as one surface. Returns the map, and
+    its weight lowered where neighbours disagree.
     """
     factor = start
     while factor > end:
         step = next(n for n in range(2, factor + 1) if factor // end % n == 0)
         factor //= step
         value, weight = ops.enlarge(value, weight, step, tolerance, *guide.shape(factor))
-        value, weight = ops.guided_median(
-            value, weight, guide.colour(factor), MEDIAN_RADIUS, step, COLOUR_SCALE, tolerance
-        )
+        value, weight = refine(value, weight, guide.colour(factor), step, tolerance)
     return value, weight

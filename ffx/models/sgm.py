@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ffx import ops
-from ffx.image.filters import COLOUR_SCALE, upsample
+from ffx.image.filters import COLOUR_SCALE, Refiner, median_refiner, upsample
 from ffx.image.pyramid import ImagePyramid, power_of_two_below
 from ffx.image.raster import rasterise
 from ffx.models.interface import Hints, Match, Pair
@@ -72,11 +72,11 @@ class Estimate(NamedTuple):
         maps = (plane[0, 0, :height, :width].contiguous() for plane in (disparity, confidence))
         return self._replace(match=Match(*maps))
 
-    def enlarged(self, left: ImagePyramid) -> Match:
+    def enlarged(self, left: ImagePyramid, refine: Refiner = median_refiner) -> Match:
         """The match on the left image's own pixels."""
         factor, (disparity, confidence) = self.factor, self.match
         tolerance = factor * self.tolerance
-        return Match(*upsample(disparity * factor, confidence, left, factor, 1, tolerance))
+        return Match(*upsample(disparity * factor, confidence, left, factor, 1, tolerance, refine))
 
 
 @dataclass(frozen=True)

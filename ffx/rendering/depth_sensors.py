@@ -85,7 +85,7 @@ def registered_depth(
     if random.random() < 0.35:
         # Devices trust neither the pixels on an edge, nor dark or shiny patches.
         doubt = abs(averaged / sampled - 1) / log_uniform(random, 0.02, 0.2)
-        patches = _smooth_noise(size, random.uniform(3, 25), random) - random.uniform(0.3, 2)
+        patches = smooth_noise(size, random.uniform(3, 25), random) - random.uniform(0.3, 2)
         levels = (np.ceil(2 - 2 * np.maximum(doubt, patches)) / 2).clip(0, 1)
         confidence = levels if levels.any() else confidence
     return small, confidence
@@ -100,14 +100,14 @@ def lidar_depth(depth: NumpyArray, size: tuple[int, int], random: Generator) -> 
     small = cv2.resize(depth, size, interpolation=cv2.INTER_AREA)
     x, y = np.meshgrid(*(np.arange(side, dtype=np.float32) for side in size))
     slip = random.uniform(0, 0.45)
-    columns, rows = (position + slip * _smooth_noise(size, 5, random) for position in (x, y))
+    columns, rows = (position + slip * smooth_noise(size, 5, random) for position in (x, y))
     small = cv2.remap(small, columns, rows, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
     small = cv2.GaussianBlur(small, (0, 0), random.uniform(0.3, 1.2))
-    drift = _smooth_noise(size, random.uniform(2, 10), random)
+    drift = smooth_noise(size, random.uniform(2, 10), random)
     return small * (1 + log_uniform(random, 3e-4, 4e-3) * drift)
 
 
-def _smooth_noise(size: tuple[int, int], period: float, random: Generator) -> NumpyArray:
+def smooth_noise(size: tuple[int, int], period: float, random: Generator) -> NumpyArray:
     """A map of this (width, height), with a standard deviation near 1."""
     knots = random.standard_normal(
         [math.ceil(side / period) + 1 for side in size[::-1]], np.float32

@@ -12,6 +12,9 @@ from ffx.training.task import Task
 #: How many steps' examples the worker threads prepare ahead. More hides a slow example better, and
 #: wastes more work when a run is stopped.
 _PREFETCH_STEPS = 8
+#: In a pool with fewer examples than this for each slot of a batch, all slots share them. Batches
+#: would otherwise vary too little. A round value.
+_MIN_EXAMPLES_PER_SLOT = 16
 
 
 class Batches:
@@ -60,7 +63,10 @@ class Batches:
         for slot in range(group.rank, recipe.batch, group.world_size):
             # The 1 keeps this seed apart from an example's, which is [seed, index].
             random = np.random.default_rng([recipe.seed, step, 1, slot])
-            samples.append((start + int(random.integers(pool_size)), random))
+            # A slot keeps to its own examples, so that no two processes make the same one.
+            stride = recipe.batch if pool_size >= _MIN_EXAMPLES_PER_SLOT * recipe.batch else 1
+            own = range(start + (slot - start) % stride, start + pool_size, stride)
+            samples.append((own[random.integers(len(own))], random))
         return samples
 
     def _submit(self, index: int) -> Future[Any]:

@@ -25,7 +25,7 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[\d.]+[eE]
 
 
 _CHOICES = {
-    "model": ("lite", "planar", "raft", "psmnet", "cfnet"),
+    "model": ("lite", "planar", "edges", "raft", "psmnet", "cfnet"),
     "optimiser": ("muon", "adamw"),
     "precision": ("float32", "bfloat16", "auto"),
     "labels": ("nerf", "sgm_pair", "sgm_triplet", "none"),
@@ -37,6 +37,7 @@ _CHOICES = {
 _CROP_RULES = {
     "lite": (2, 32),
     "planar": (8, 32),
+    "edges": (2, 32),
     "raft": (32, 64),
     "psmnet": (32, 256),
     "cfnet": (32, 64),
@@ -67,12 +68,13 @@ class Recipe:
     """The settings of a training run. They are immutable, and are checked when they are made.
 
     Attributes:
-        model: "lite", "planar", "raft", "psmnet" or "cfnet".
+        model: "lite", "planar", "raft", "psmnet" or "cfnet"; or "edges", the network that enlarges
+            the results of `planar`.
         seed: Fixes the initial weights, the examples and their order.
         steps: The number of optimiser steps.
         batch: The number of crops in a step, over all processes.
-        crop: (width, height) in pixels. They must be even for `lite`, multiples of 8 for `planar`,
-            and otherwise multiples of 32, from 256 for `psmnet`.
+        crop: (width, height) in pixels. They must be even for `lite` and `edges`, multiples of 8
+            for `planar`, and otherwise multiples of 32, from 256 for `psmnet`.
         learning_rate: The peak rate. It warms up for 100 steps, and decays linearly to zero over
             the last 60% of the run.
         weight_decay: Decoupled weight decay, on the filters only.
@@ -85,8 +87,8 @@ class Recipe:
         pretrained: Whether to start from given weights. For `lite`, they default to those that
             come with ffx.
         optimiser: "muon" for Muon on the filters and AdamW on the rest, or "adamw" for all.
-        precision: "float32", "bfloat16", or "auto" for bfloat16 where the hardware has it. `lite`
-            and `planar` take only float32.
+        precision: "float32", "bfloat16", or "auto" for bfloat16 where the hardware has it. `lite`,
+            `planar` and `edges` take only float32.
         iters: The number of `raft`'s iterations.
         augment: Whether to vary the geometry and the colours of pairs and triplets.
         labels: A triplet's labels: "nerf", "sgm_pair", "sgm_triplet" or "none".
@@ -144,7 +146,7 @@ class Recipe:
             raise ValueError(
                 "labels and photometric are both none, so there is nothing to learn from"
             )
-        if self.model in ("lite", "planar") and self.precision != "float32":
+        if self.model in ("lite", "planar", "edges") and self.precision != "float32":
             raise ValueError(
                 f"precision must be float32 for {self.model}, whose values are disparities"
             )

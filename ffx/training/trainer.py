@@ -16,6 +16,7 @@ from ffx.models.weights import State, check_state, read_safetensors, write_weigh
 from ffx.rendering.store import is_store, scenes_in
 from ffx.training.batches import Batches
 from ffx.training.checkpoint import check_same_run, run_metadata
+from ffx.training.edge_task import EdgeTask
 from ffx.training.examples import Examples
 from ffx.training.lite_task import LiteTask
 from ffx.training.optimiser import Optimiser
@@ -39,6 +40,7 @@ _GPU_WORKERS = 8
 _TASKS: dict[str, type[Task]] = {
     "lite": LiteTask,
     "planar": PlanarTask,
+    "edges": EdgeTask,
     "raft": RaftTask,
     "psmnet": VolumeTask,
     "cfnet": VolumeTask,
@@ -145,7 +147,7 @@ class Trainer:
             weights = self.checkpoint
         elif self.weights.exists():
             raise ValueError(f"{self.weights} has no checkpoint beside it; choose another folder")
-        elif recipe.pretrained and recipe.model != "lite" and weights is None:
+        elif recipe.pretrained and recipe.model not in ("lite", "edges") and weights is None:
             raise ValueError(f"this recipe fine-tunes {recipe.model}; give its --weights")
         else:
             check_inputs_are_used(recipe, found, bool(renderings))
