@@ -5,14 +5,18 @@ Each scene's true depth is shrunk 7.5 times, as ARKit's is, and degraded as phon
 
 import argparse
 from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
+from comparison import add_model_options, print_table
 
-from ffx import Camera, Fuser, Rig, sim, upsample_depth
+from ffx import Camera, Fuser, Rig, Snapshot, io, sim, upsample_depth
 from ffx.geometry.camera import pinhole
 from ffx.image.filters import fill_gaps
+from ffx.models import Planar
 from ffx.sim.variety import random_look
 
 CAMERA = Camera((600, 450), pinhole(1000, 1000, 299.5, 224.5))
@@ -39,22 +43,42 @@ def degraded(depth: np.ndarray, random: np.random.Generator) -> dict[str, np.nda
     }
 
 
-def bilinear(_: torch.Tensor, depth: np.ndarray) -> torch.Tensor:
+def bilinear(photo: torch.Tensor, depth: np.ndarray) -> torch.Tensor:
     filled = fill_gaps(torch.from_numpy(np.where(depth > 0, depth, np.nan)))
-    return torch.from_numpy(cv2.resize(filled.numpy(), CAMERA.size))
+    return torch.from_numpy(cv2.resize(filled.numpy(), photo.shape[1::-1]))
+
+
+def score_real_photos(snapshots: Path, methods: dict[str, Callable]) -> None:
+    """Each method's MAE on the snapshots' photos, given their true depth averaged down 8 times."""
+    cells = defaultdict(list)
+    for folder in sorted(snapshots.iterdir()):
+        photo, truth = Snapshot.load(folder).main, io.read_depth(folder / "truth/depth.png")
+        height, width = (side // 8 * 8 for side in truth.shape)
+        photo, truth = photo[:height, :width], truth[:height, :width]
+        small = torch.pixel_unshuffle(truth[None], 8).nanmean(0).numpy()
+        for name, method in methods.items():
+            cells["Real photos", name].append(float((method(photo, small) - truth).abs().nanmean()))
+    print_table("MAE, m", cells)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scenes", type=int, default=20)
-    rig = Rig(main=CAMERA, tof=CAMERA.resized(SMALL))
+    parser.add_argument("--snapshots", type=Path, help="also score these, averaged down 8 times")
+    add_model_options(parser)
+    arguments, rig = parser.parse_args(), Rig(main=CAMERA, tof=CAMERA.resized(SMALL))
     methods = {
         "Bilinear": bilinear,
         "`Fuser`, with a rig": lambda photo, depth: Fuser(rig, model="sgm")(photo, tof=depth).depth,
         "`upsample_depth`": lambda photo, depth: upsample_depth(photo, depth).depth,
     }
+    if arguments.weights:
+        planar = Planar(arguments.weights)
+        methods["With `planar`"] = lambda *maps: upsample_depth(*maps, model=planar).depth
+    if arguments.snapshots:
+        score_real_photos(arguments.snapshots, {k: m for k, m in methods.items() if "rig" not in k})
     scores = defaultdict(list)
-    for seed in range(FIRST_SEED, FIRST_SEED + parser.parse_args().scenes):
+    for seed in range(FIRST_SEED, FIRST_SEED + arguments.scenes):
         random = np.random.default_rng(seed)
         far = random.uniform(2, 6)
         scene = sim.clutter(CAMERA, far / random.uniform(1.5, 4), far, random)

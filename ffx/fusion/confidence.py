@@ -11,6 +11,8 @@ from ffx.calibration.hypothesis import Hypothesis
 from ffx.calibration.observations import without_tof_offset
 from ffx.image.filters import window_max
 from ffx.image.raster import cell_index
+from ffx.models.planar import DEPTH_TOLERANCE
+from ffx.models.planar.uncertainty import ErrorDistribution
 
 # These are round values; none is derived or taken from a paper.
 #: Confidence halves where calibration's standard deviation is this share of the depth. The depth
@@ -20,6 +22,8 @@ _DEPTH_TOLERANCE = 0.05
 _MEDIAN_SAMPLES, _MIN_MEDIAN_STRIDE = 20_000, 8
 #: Keeps the odds against the calibration finite where the median disparity is near zero.
 _MAX_ODDS = 1e6
+#: The odds that a Gaussian error exceeds t are about this times (σ / t)², for t from σ / 2 to 2σ.
+_GAUSSIAN_ODDS = 0.4
 
 #: An uncalibrated lens is assumed to shift the image by this share of its longer side.
 _UNKNOWN_SHIFT = 0.01
@@ -58,6 +62,26 @@ def depth_confidence(disparity: Tensor, confidence: Tensor, uncertainty: Tensor 
     return odds_for.div_(torch.addcmul(odds_for, confidence, calibration_odds - 1).add_(1))
 
 
+def depth_probability(
+    disparity: Tensor, error: ErrorDistribution, uncertainty: Tensor | None
+) -> Tensor:
+    """The probability (H, W) that depth is within `DEPTH_TOLERANCE` of the truth.
+
+    The odds against the match and those against the calibration are added.
+
+    Args:
+        uncertainty: the standard deviation that calibration adds to disparity, in pixels.
+    """
+    tolerance = DEPTH_TOLERANCE * disparity
+    odds = error.logit_within(tolerance).neg_().exp_()
+    if uncertainty is not None:
+        odds.add_(
+            tolerance.square_().reciprocal_()
+            * (_GAUSSIAN_ODDS * uncertainty.nan_to_num(0).square())
+        )
+    return odds.add_(1).reciprocal_()
+
+
 def penalise_edges(depth: Tensor, confidence: Tensor, unaligned: Tensor) -> Tensor:
     """Lowers the confidence near depth edges if `unaligned` (0-d), as when a lens has shifted."""
     height, width = depth.shape
@@ -76,7 +100,7 @@ def penalise_conflicts(confidence: Tensor, hypothesis: Hypothesis) -> Tensor:
     """Lowers the confidence where ToF contradicts stereo, as at an object that has moved.
 
     Args:
-        confidence: (H, W), in the rectified main view.
+        confidence: (H, W), over the rectified main view, at any scale.
     """
     observations, rectified = hypothesis.observations, hypothesis.rectified
     points = without_tof_offset(observations.confident_points, hypothesis.calibration)
@@ -90,8 +114,9 @@ def penalise_conflicts(confidence: Tensor, hypothesis: Hypothesis) -> Tensor:
     tof = tof.unwrapped(stereo)
     error = (stereo - tof.disparity).abs() / tof.tolerance(coarse.factor)
 
-    side = max(confidence.shape) / _REGIONS
-    rows, columns = (math.ceil(length / side) for length in confidence.shape)
+    shape = rectified.pair.height, rectified.pair.width
+    side = max(shape) / _REGIONS
+    rows, columns = (math.ceil(length / side) for length in shape)
     votes = torch.stack([error > _MIN_CONFLICT_ERROR, error.isfinite()]).float()
     regions = cell_index(tof.xy, (rows, columns), side)
     sums = votes.new_zeros(2, rows * columns + 1).index_add_(1, regions, votes)

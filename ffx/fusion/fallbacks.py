@@ -89,7 +89,7 @@ def _upsample(
     reason: str,
 ) -> Fused:
     with frame.timing("upsampling"):
-        depth, confidence = upsample_tof(projected, frame.plan)
+        depth, confidence = upsample_tof(projected, frame.settings.model, frame.plan)
         if not edges.same_scene:
             confidence = torch.zeros_like(confidence)
         elif projected.main.floating or edges.camera:

@@ -130,6 +130,13 @@ def tof_hints(points: TofPoints, views: DeviceViews, pitch: float, plan: Plan) -
     if not plan.branch("has hints", kept.any()):
         return None
     disparity = views.focal_baseline * inverse_depth
+    return padded_hints(points, kept, xy, disparity, pitch)
+
+
+def padded_hints(
+    points: TofPoints, kept: Tensor, xy: Tensor, disparity: Tensor, pitch: float
+) -> Hints:
+    """Hints for projected points, with padding in place of those that are not `kept`."""
     values = disparity, disparity * points.sigma / points.distance, points.confidence
     disparity, sigma, confidence = (part.where(kept, 0) for part in values)
     return Hints(xy.where(kept[:, None], _OUTSIDE), disparity, sigma, confidence, pitch)

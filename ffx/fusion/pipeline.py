@@ -11,26 +11,18 @@ from ffx.calibration.observations import Observations, main_optics
 from ffx.calibration.online import refine_calibration
 from ffx.calibration.report import CalibrationResult
 from ffx.calibration.search import HypothesisSearch
-from ffx.fusion.confidence import depth_confidence, penalise_conflicts
 from ffx.fusion.fallbacks import fuse_without_stereo, fuse_without_wide
 from ffx.fusion.frame import Frame, Fused
 from ffx.fusion.model_inputs import for_replay, pair_and_hints
+from ffx.fusion.reprojection import reproject_to_main
 from ffx.fusion.sensor_selection import EMPTY_TOF, History, SensorSelection, select_sensors
 from ffx.fusion.temporal import DepthHistory, steady
-from ffx.models import Hints, Match, Pair
+from ffx.models import Hints, Match, Pair, Planar
 from ffx.models.late_fusion import match_with_tof
+from ffx.models.planar import ShrunkMatch
 from ffx.rectification import Rectification
 from ffx.tof import TofFrame
 from ffx.tof.decoding import decode_frame
-
-# These are round values; none is derived or taken from a paper.
-#: Points with a smaller disparity, in pixels, are put at this one's depth, and not at infinity.
-_MIN_DISPARITY = 0.1
-#: Resampling does not blend across a step in disparity of more than this share of the largest
-#: disparity, nor of more than so many pixels.
-_MAX_BLEND_SHARE, _MAX_BLEND_PIXELS = 0.05, 1
-#: Stands in for a disparity range that is not known. It gives the largest of those steps.
-_UNKNOWN_RANGE = 0, 20
 
 
 def execute(frame: Frame) -> Fused:
@@ -56,7 +48,8 @@ def execute(frame: Frame) -> Fused:
     match = _match(frame, pair, hints)
 
     # Turn disparity into depth, and resample it from the rectified view to main's own grid.
-    depth, confidence = _reproject_to_main(frame, hypothesis, selection, pair, match)
+    with frame.timing("reprojection"):
+        depth, confidence = reproject_to_main(frame, hypothesis, selection, pair, match)
     return _result(frame, hypothesis, selection, depth, confidence, used_tof=hints is not None)
 
 
@@ -146,35 +139,16 @@ def _model_inputs(frame: Frame, hypothesis: Hypothesis) -> tuple[Pair, Hints | N
         return pair_and_hints(hypothesis.rectified, unambiguous_range, frame.plan)
 
 
-def _match(frame: Frame, pair: Pair, hints: Hints | None) -> Match:
+def _match(frame: Frame, pair: Pair, hints: Hints | None) -> Match | ShrunkMatch:
+    model = frame.settings.model
     with frame.timing("matching"):
         if frame.settings.replayable:
             pair, hints = for_replay(pair, hints, frame.plan)
         elif hints:
             hints = hints.without_padding()
-        return match_with_tof(frame.settings.model, pair, hints)
-
-
-def _reproject_to_main(
-    frame: Frame, hypothesis: Hypothesis, selection: SensorSelection, pair: Pair, match: Match
-) -> tuple[Tensor, Tensor]:
-    """Depth in metres and its confidence, on main's own pixels."""
-    with frame.timing("reprojection"):
-        layout, views = hypothesis.rectified.layout, hypothesis.rectified.views
-        calibration, (disparity, confidence) = hypothesis.calibration, match
-        low, high = (max(d, _MIN_DISPARITY) for d in pair.disparity_range or _UNKNOWN_RANGE)
-        disparity = disparity.clamp_min(low)
-
-        uncertainty = calibration.statistics.uncertainty if calibration else None
-        confidence = depth_confidence(disparity, confidence, uncertainty)
-        if selection.may_conflict:
-            confidence = penalise_conflicts(confidence, hypothesis)
-        if selection.confidence_scale < 1:
-            confidence *= selection.confidence_scale
-
-        max_step = min(_MAX_BLEND_SHARE * high, _MAX_BLEND_PIXELS) / layout.focal_baseline
-        inverse_depth = disparity.div_(views.focal_baseline)
-        return views.main.depth_on_camera(inverse_depth, confidence, max_step)
+        if isinstance(model, Planar):
+            return model.match_shrunk(pair, hints)
+        return match_with_tof(model, pair, hints)
 
 
 def _result(

@@ -6,24 +6,36 @@ from torch import Tensor
 from ffx import ops
 from ffx.calibration.photo_edges import ProjectedTof
 from ffx.core.plan import Plan
-from ffx.fusion.model_inputs import visible
+from ffx.fusion.model_inputs import padded_hints, visible
 from ffx.image.filters import COLOUR_SCALE, fill_gaps, fill_shadows, upsample
 from ffx.image.pyramid import power_of_two_below
 from ffx.image.raster import rasterise
+from ffx.models import Planar, StereoModel
 from ffx.tof.points import NO_TOF_IN_VIEW
 
 #: Depths within this share of each other count as one surface. It is a round value.
 _TOLERANCE = 0.025
 
 
-def upsample_tof(projected: ProjectedTof, plan: Plan) -> tuple[Tensor, Tensor]:
-    """Depth and confidence on the photo's pixels. Where ToF saw nothing, confidence is zero."""
+def upsample_tof(projected: ProjectedTof, model: StereoModel, plan: Plan) -> tuple[Tensor, Tensor]:
+    """Depth and confidence on the photo's pixels. Where ToF saw nothing, confidence is zero.
+
+    Of the models, only `planar` works without a second image. For the others, filters do the job.
+    """
     points, camera, xy, depth = projected.points, projected.main, projected.xy, projected.depth
     pitch = max(points.pitch * camera.focal, 1.0)
     kept = visible(xy, 1 / depth, camera.size, pitch)
     if not plan.branch("main sees ToF", kept.any()):
         raise ValueError(NO_TOF_IN_VIEW)
+    if not isinstance(model, Planar):
+        return _upsample_by_filters(projected, kept, pitch)
+    return model.upsample_hints(projected.photo, padded_hints(points, kept, xy, 1 / depth, pitch))
 
+
+def _upsample_by_filters(
+    projected: ProjectedTof, kept: Tensor, pitch: float
+) -> tuple[Tensor, Tensor]:
+    points, xy, depth = projected.points, projected.xy, projected.depth
     # Each cell takes its nearest point. In log depth, one tolerance serves at every distance.
     pyramid, cell = projected.photo, power_of_two_below(pitch)
     point_log_depth = depth.log()

@@ -40,6 +40,13 @@ class Optics(NamedTuple):
         """The 3×3 homography from pixels to distorted normalised coordinates: K⁻¹, if untilted."""
         return self.lens[lens.INVERSE].view(3, 3)
 
+    def shrunk(self, factor: int) -> "Optics":
+        """The camera whose pixels are blocks of `factor` × `factor` of these, as in a pyramid."""
+        packed, forward = self.lens.clone(), to_blocks(self.lens[lens.FORWARD].view(3, 3), factor)
+        packed[lens.FORWARD], packed[lens.INVERSE] = forward.flatten(), inverted(forward).flatten()
+        width, height = (-(-side // factor) for side in self.size)
+        return self._replace(size=(width, height), lens=packed)
+
     def project(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Projects points (3, ...) of the base frame. Returns pixels (..., 2) and depth (...)."""
         in_camera = transformed(self.camera_from_base[:3].float(), points)
@@ -52,6 +59,12 @@ def transformed(matrix: Tensor, points: Tensor) -> Tensor:
     for column, plane in zip(columns, points, strict=True):
         result = result + column * plane
     return result
+
+
+def to_blocks(to_pixels: Tensor, factor: int) -> Tensor:
+    """Makes a 3×3 homography to pixels give blocks of `factor` × `factor` pixels instead."""
+    xy, w = to_pixels.split(2)
+    return torch.cat([(xy - w * ((factor - 1) / 2)) / factor, w])
 
 
 def inverted(matrix: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ffx import ops
-from ffx.geometry.optics import Optics, inverted, transformed
+from ffx.geometry.optics import Optics, inverted, to_blocks, transformed
 
 
 class DeviceView(NamedTuple):
@@ -41,6 +41,14 @@ class DeviceView(NamedTuple):
             ray_from_pixel=inverted(pixel_from_ray).float(),
             pixel_from_base=pixel_from_base.float(),
         )
+
+    def shrunk(self, factor: int) -> "DeviceView":
+        """The same view and camera, with pixels that are blocks of `factor` × `factor` of these."""
+        if factor == 1:
+            return self
+        size = -(-self.size[0] // factor), -(-self.size[1] // factor)
+        pixel_from_ray = to_blocks(self.pixel_from_ray.double(), factor)
+        return self.from_optics(self.camera.shrunk(factor), size, pixel_from_ray)
 
     def sample(self, image: Tensor) -> tuple[Tensor, Tensor]:
         """Rectifies a uint8 image of 1, 3 or 4 channels. Also returns a mask of what it covers."""

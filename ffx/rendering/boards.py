@@ -62,8 +62,8 @@ def _print(size: NumpyArray, random: Generator) -> NumpyArray:
         margin, shade = int(random.integers(3, 16)), random.uniform(40, 250)
         pattern = np.pad(pattern, [(margin, margin)] * 2 + [(0, 0)], constant_values=int(shade))
     linear = np.square(pattern / np.float32(255))
-    shading = np.exp(random.normal(0, random.uniform(0, 0.15), (3, 3, 1))).astype(np.float32)
-    shading = cv2.resize(shading, size.tolist(), interpolation=cv2.INTER_CUBIC)[..., None]
+    knots = np.exp(random.normal(0, random.uniform(0, 0.15), (3, 3, 1))).astype(np.float32)
+    shading = cv2.resize(knots, size.tolist(), interpolation=cv2.INTER_CUBIC)[..., None]
     return cv2.resize(linear, size.tolist(), interpolation=cv2.INTER_AREA) * shading
 
 

@@ -84,7 +84,7 @@ def registered_depth(
             small = small * (1 + log_uniform(random, 0.001, 0.015) * noise)
     if random.random() < 0.35:
         # Devices trust neither the pixels on an edge, nor dark or shiny patches.
-        doubt = abs(averaged / sampled - 1) / log_uniform(random, 0.02, 0.2)
+        doubt = np.abs(averaged / sampled - 1) / log_uniform(random, 0.02, 0.2)
         patches = smooth_noise(size, random.uniform(3, 25), random) - random.uniform(0.3, 2)
         levels = (np.ceil(2 - 2 * np.maximum(doubt, patches)) / 2).clip(0, 1)
         confidence = levels if levels.any() else confidence

@@ -26,7 +26,7 @@ from ffx.sim.variety import FREQUENCY_SETS_MHZ, random_exposure
 from ffx.tof import decode
 from ffx.training import augment
 from ffx.training.example import Example, PhotoExample
-from ffx.upsampling.hints import registered_hints
+from ffx.upsampling.learned import registered_hints
 
 #: A ToF pixel of a lower confidence gives no hint, and a frame with fewer hints is not used.
 _MIN_TOF_CONFIDENCE, _MIN_HINTS = 0.05, 30

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import torch
@@ -20,10 +21,12 @@ from ffx.geometry.optics import Optics
 from ffx.image.pyramid import ImagePyramid
 from ffx.io import TofDepth
 from ffx.io.exif import ORIENTATIONS, to_upright
+from ffx.models import Planar, load_model
 from ffx.tof import decode_tof
 from ffx.tof.depth import MAX_DISTANCE
 from ffx.tof.points import usable_points
 from ffx.upsampling.alignment import Aspect, crop_or_pad, find_orientation, shape_fits
+from ffx.upsampling.learned import upsample_by_network
 from ffx.upsampling.loading import load_depth, load_photo
 from ffx.upsampling.registered import upsample_registered
 
@@ -41,20 +44,22 @@ _MIN_DISTANCE = 0.02
 class UpsampledDepth:
     """Depth on a photo's pixels, upright as a viewer shows the photo.
 
-    Attributes:
-        depth: (H, W) float32, z in metres.
-        confidence: (H, W), from 0 to 1. It is 0 where a hole was filled.
-        image: the upright photo, (H, W, 3 or 1) uint8.
-        camera: a pinhole camera for these pixels; None if the focal length is unknown.
-        depth_orientation: the EXIF orientation, from 1 to 8, that turned the given depth upright.
+        Attributes:
+            depth: (H, W) float32, z in metres.
+            confidence: (H, W), from 0 to 1. It is 0 where a hole was filled.
+            image: the upright photo, (H, W, 3 or 1) uint8.
+            camera: a pinhole camera for these pixels; None if the focal length is unknown.
+            depth_orientation: the EXIF orientation, from 1 to 8, that turned the given depth upright.
 
-    Examples:
-        >>> import numpy as np
-        >>> from ffx import upsample_depth
-        >>> photo, millimetres = np.zeros((48, 64), np.uint8), np.full((6, 8), 1500, np.uint16)
-        >>> result = upsample_depth(photo, millimetres, focal=50)
-        >>> tuple(result.depth.shape), round(result.depth.mean().item(), 3), result.camera.size
-        ((48, 64), 1.5, (64, 48))
+        Examples:
+            >>> from typing import cast
+
+    import numpy as np
+            >>> from ffx import upsample_depth
+            >>> photo, millimetres = np.zeros((48, 64), np.uint8), np.full((6, 8), 1500, np.uint16)
+            >>> result = upsample_depth(photo, millimetres, focal=50)
+            >>> tuple(result.depth.shape), round(result.depth.mean().item(), 3), result.camera.size
+            ((48, 64), 1.5, (64, 48))
     """
 
     depth: Tensor
@@ -75,49 +80,57 @@ def upsample_depth(
     aspect: Aspect | None = None,
     depth_size: tuple[int, int] | None = None,
     depth_orientation: int | None = None,
+    model: str | Planar = "classical",
+    weights: PathLike | None = None,
     device: Device | None = None,
 ) -> UpsampledDepth:
     """Upsamples a depth map that is registered to a photo, with the photo's edges as the guide.
 
-    Args:
-        photo: an image (H, W) or (H, W, C), or its file, whose EXIF orientation is applied.
-        depth: z (h, w), or its file. Zero or NaN is a hole.
-        confidence: (h, w), such as ARKit's levels 0 to 2. Pixels with none become holes.
-        unit: of the depth: "m", "cm", "mm", or a length in metres. By default integers are
-            millimetres and floats metres.
-        focal: in the photo's pixels; by default from EXIF. The depth map does not depend on it.
-        aspect: how the two relate if their aspect ratios differ. "crop": their centres and their
-            longer sides coincide. "stretch": they show the same view.
-        depth_size: the (width, height) of a headerless file, if its aspect is not the photo's.
-        depth_orientation: the EXIF orientation, from 1 to 8, that turns the depth upright; by
-            default found from the files' tags, the shapes and the edges. If it is not given, depth
-            whose edges are nowhere in the photo is refused.
-        device: where to work and leave the result; by default where `photo` is.
+        Args:
+            photo: an image (H, W) or (H, W, C), or its file, whose EXIF orientation is applied.
+            depth: z (h, w), or its file. Zero or NaN is a hole.
+            confidence: (h, w), such as ARKit's levels 0 to 2. Pixels with none become holes.
+            unit: of the depth: "m", "cm", "mm", or a length in metres. By default integers are
+                millimetres and floats metres.
+            focal: in the photo's pixels; by default from EXIF. The depth map does not depend on it.
+            aspect: how the two relate if their aspect ratios differ. "crop": their centres and their
+                longer sides coincide. "stretch": they show the same view.
+            depth_size: the (width, height) of a headerless file, if its aspect is not the photo's.
+            depth_orientation: the EXIF orientation, from 1 to 8, that turns the depth upright; by
+                default found from the files' tags, the shapes and the edges. If it is not given, depth
+                whose edges are nowhere in the photo is refused.
+            model: "classical" for filters that need no weights, or "planar" or a `Planar` for that
+                network, which is more accurate and slower.
+            weights: the file of the network that `model` names.
+            device: where to work and leave the result; by default where `photo` is.
 
-    Returns:
-        Depth in metres and its confidence, on the upright photo's pixels.
+        Returns:
+            Depth in metres and its confidence, on the upright photo's pixels.
 
-    Raises:
-        ValueError: if the unit, aspect ratio or orientation is unclear, or if the depth does not
-            belong to the photo. The message names the argument that settles it.
+        Raises:
+            ValueError: if the unit, aspect ratio or orientation is unclear, or if the depth does not
+                belong to the photo. The message names the argument that settles it.
 
-    Examples:
-        The photo places the edge at column 30, which is inside one of the map's pixels.
+        Examples:
+            The photo places the edge at column 30, which is inside one of the map's pixels.
 
-        >>> import numpy as np
-        >>> from ffx import upsample_depth
-        >>> is_near = np.tile(np.arange(64) < 30, (48, 1))
-        >>> photo = np.where(is_near, 200, 50).astype(np.uint8)
-        >>> small = np.where(is_near, 1.0, 2.0).reshape(12, 4, 16, 4).mean((1, 3))
-        >>> small[6, 6:9].tolist()
-        [1.0, 1.5, 2.0]
-        >>> upsample_depth(photo, small).depth[24, 28:32].round(decimals=1).tolist()
-        [1.0, 1.0, 2.0, 2.0]
+            >>> from typing import cast
+
+    import numpy as np
+            >>> from ffx import upsample_depth
+            >>> is_near = np.tile(np.arange(64) < 30, (48, 1))
+            >>> photo = np.where(is_near, 200, 50).astype(np.uint8)
+            >>> small = np.where(is_near, 1.0, 2.0).reshape(12, 4, 16, 4).mean((1, 3))
+            >>> small[6, 6:9].tolist()
+            [1.0, 1.5, 2.0]
+            >>> upsample_depth(photo, small).depth[24, 28:32].round(decimals=1).tolist()
+            [1.0, 1.0, 2.0, 2.0]
     """
     if aspect not in (None, "crop", "stretch"):
         raise ValueError(f"aspect must be crop or stretch, got {aspect!r}")
     if depth_orientation not in (None, *ORIENTATIONS):
         raise ValueError(f"the depth's orientation must be from 1 to 8, got {depth_orientation}")
+    network = _load_network(model, weights)
     image, exif = load_photo(photo, None if device is None else ops.resolve_device(device))
     pyramid, side = ImagePyramid(image), max(image.shape[:2])
     if focal is not None and not _MIN_FOCAL * side < focal < math.inf:
@@ -152,7 +165,21 @@ def upsample_depth(
             "they do belong together, give --depth-orientation (or depth_orientation=)"
         )
     camera = _centred_camera(pyramid.shape(1), focal) if focal else None
-    return UpsampledDepth(*upsample_registered(z, certainty, pyramid), image, camera, orientation)
+    if network:
+        upsampled = upsample_by_network(z, certainty, pyramid, network)
+    else:
+        upsampled = upsample_registered(z, certainty, pyramid)
+    return UpsampledDepth(*upsampled, image, camera, orientation)
+
+
+def _load_network(model: str | Planar, weights: PathLike | None) -> Planar | None:
+    if model == "classical" and weights is None:
+        return None
+    if model == "classical":
+        raise ValueError("the model classical takes no weights file; planar does")
+    if isinstance(model, Planar) or model == "planar":
+        return cast(Planar, load_model(model, weights))
+    raise ValueError(f"the models for one photo are classical and planar, got {model!r}")
 
 
 def _decode_depth(

@@ -41,7 +41,7 @@ def upsample_registered(
     At edges, each pixel takes the surface whose colour it shares. Pixels of `depth` without
     confidence are holes. They are filled, and still have no confidence.
     """
-    known = _remove_outliers(confidence > 0)
+    known = remove_outliers(confidence > 0)
     measured = depth.log().where(known, math.nan)
     width = ramps.edge_width(measured)
     coarse = ramps.deblur(_fill_holes(measured, guide), width)
@@ -71,7 +71,7 @@ def upsample_registered(
     return smooth.lerp_(sharp, share).exp_(), sensor_confidence.minimum(support.where(near_edge, 1))
 
 
-def _remove_outliers(known: Tensor) -> Tensor:
+def remove_outliers(known: Tensor) -> Tensor:
     """Removes isolated pixels, such as the metadata that some phones keep in the map's border."""
     if known.float().mean() < _MIN_DENSE_SHARE:
         return known

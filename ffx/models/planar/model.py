@@ -1,37 +1,66 @@
-"""`Planar`, the stereo model: SGM, and then the network."""
+"""`Planar`, the model: its network after SGM, or on one photo with depth points."""
+
+import math
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from ffx.core.files import PathLike
+from ffx.image.filters import upsample
+from ffx.image.pyramid import ImagePyramid
+from ffx.models.edges import EdgeRefiner
+from ffx.models.edges.network import EdgeNetwork
 from ffx.models.interface import Hints, Match, Pair
-from ffx.models.lite.evidence import gather_evidence
+from ffx.models.lite.evidence import TOF, Evidence, gather_evidence
 from ffx.models.lite.layers import unstack_subpixels
 from ffx.models.lite.model import NetworkOnSgm
 from ffx.models.planar.network import PlanarNetwork
+from ffx.models.planar.photo_evidence import gather_photo_evidence
+from ffx.models.planar.uncertainty import ErrorDistribution
 from ffx.models.weights import load_state, read_weights
 
-#: Confidence is the probability that the error is within so many disparity units.
-CONFIDENCE_TOLERANCE = 2.0
+#: A confidence in disparity is the probability of an error within so many pixels.
+DISPARITY_TOLERANCE = 2.0
+#: A confidence in depth is the probability of an error within this share of the depth.
+DEPTH_TOLERANCE = 0.03
+#: A photo is shrunk until its depth points are at most so many pixels apart, as in training.
+_MAX_PITCH = 16
+#: In a photo's disparity units, the step that separates two surfaces: 2% of the typical depth.
+_PHOTO_SURFACE_TOLERANCE = 1.6
 
 
 def load_network(weights: PathLike) -> PlanarNetwork:
     return load_state(PlanarNetwork, read_weights(weights, "planar"), weights)
 
 
+class ShrunkMatch(NamedTuple):
+    """The network's result on images that were shrunk by `factor`, in their pixels.
+
+    Attributes:
+        disparity, error: (h, w), and the distribution of its error.
+        tolerance: disparities that differ by less than this count as one surface.
+    """
+
+    factor: int
+    disparity: Tensor
+    error: ErrorDistribution
+    tolerance: float
+
+
 class Planar(NetworkOnSgm[PlanarNetwork]):
     """A network that refines semi-global matching (SGM) and ToF with slanted planes.
 
-    Its confidence is the probability that the disparity is within 2 pixels of the truth. Where ToF
-    shows that the typical disparity is under 40 pixels, the tolerance is 5% of that instead.
+    It also upsamples ToF along one photo's edges, where there is no second image.
 
     Args:
         weights: A file that `ffx train planar` wrote, or a network.
-        most_pixels: The largest pair, in pixels, that is matched at its own size. A larger one is
-            shrunk by a whole factor, which multiplies the tolerance in pixels, and its result is
-            upsampled along the left image's edges.
+        most_pixels: The largest image, in pixels, that the network takes at its own size. A larger
+            one is shrunk by a whole factor, and a second, small network enlarges the result.
+        edge_weights: That network's file, from `ffx train edges`. The default comes with ffx.
 
     Raises:
-        ValueError: If the file does not hold weights for `planar`, or `most_pixels` is under 1.
+        ValueError: If a file does not hold such weights, or `most_pixels` is under 1.
 
     Examples:
         >>> import torch
@@ -43,7 +72,10 @@ class Planar(NetworkOnSgm[PlanarNetwork]):
     """
 
     def __init__(
-        self, weights: PathLike | PlanarNetwork | None, most_pixels: int = 1_700_000
+        self,
+        weights: PathLike | PlanarNetwork | None,
+        most_pixels: int = 1_700_000,
+        edge_weights: PathLike | EdgeNetwork | None = None,
     ) -> None:
         if weights is None:
             raise ValueError(
@@ -51,8 +83,8 @@ class Planar(NetworkOnSgm[PlanarNetwork]):
             )
         network = weights if isinstance(weights, PlanarNetwork) else load_network(weights)
         super().__init__(network, most_pixels)
+        self.edge_refiner = EdgeRefiner(edge_weights)
 
-    @torch.no_grad()
     def __call__(self, pair: Pair, hints: Hints | None = None) -> Match:
         """Matches a rectified pair.
 
@@ -61,17 +93,55 @@ class Planar(NetworkOnSgm[PlanarNetwork]):
             hints: ToF points in the left image, if there are any.
 
         Returns:
-            The left image's disparity in pixels and its confidence from 0 to 1, both (H, W).
+            The left image's disparity in pixels, and the probability that it is within 2 pixels of
+            the truth, both (H, W). For a pair that was shrunk, those are pixels of that size.
         """
+        factor, disparity, error, tolerance = self.match_shrunk(pair, hints)
+        confidence = error.logit_within(disparity.new_full((), DISPARITY_TOLERANCE)).sigmoid_()
+        disparity, tolerance, left = disparity * factor, tolerance * factor, pair.left_pyramid
+        return Match(
+            *upsample(disparity, confidence, left, factor, 1, tolerance, self.edge_refiner)
+        )
+
+    def match_shrunk(self, pair: Pair, hints: Hints | None) -> ShrunkMatch:
+        """Matches a pair without enlarging the result, which a `Fuser` does on main's own image."""
         estimate = self.estimate(pair, hints)
-        evidence = gather_evidence(pair, estimate).padded_to_even()
-        network = self.network.on(evidence.left.device)
-        with torch.autocast(evidence.left.device.type, enabled=False):
-            output = network(evidence, estimate.disparity_count)
-        disparity = output.predictions[-1].disparity.mul_(evidence.unit)
-        confidence = output.error.logit_within(
-            disparity.new_full((), CONFIDENCE_TOLERANCE)
-        ).sigmoid_()
-        return estimate.replaced(
-            unstack_subpixels(disparity), unstack_subpixels(confidence)
-        ).enlarged(pair.left_pyramid)
+        disparity, error = self._run(gather_evidence(pair, estimate), estimate.disparity_count)
+        return ShrunkMatch(estimate.factor, disparity, error, estimate.tolerance)
+
+    def upsample_hints(self, photo: ImagePyramid, hints: Hints) -> tuple[Tensor, Tensor]:
+        """Upsamples depth points along a photo's edges, for `Fuser` and `upsample_depth`.
+
+        Args:
+            photo: The image that gets depth.
+            hints: The points, with inverse depth in 1/m as their disparity.
+
+        Returns:
+            Depth in metres, and the probability that it is within 3% of the truth, both (H, W).
+            The probability is given as zero where there is no point nearby.
+        """
+        factor = max(photo.factor_within(self.most_pixels), math.ceil(hints.pitch / _MAX_PITCH))
+        evidence, unit = gather_photo_evidence(photo, hints, factor)
+        disparity, error = self._run(evidence, disparity_count=0)
+        # A fitted plane may run past infinity.
+        disparity = disparity.clamp_min_(evidence.disparities.amin() / 2)
+        confidence = error.logit_within(DEPTH_TOLERANCE * disparity).sigmoid_()
+        confidence *= evidence.confidences[0, TOF][0] > 0
+        disparity, confidence = upsample(
+            disparity, confidence, photo, factor, 1, _PHOTO_SURFACE_TOLERANCE, self.edge_refiner
+        )
+        return disparity.mul_(unit).reciprocal_(), confidence
+
+    @torch.no_grad()
+    def _run(self, evidence: Evidence, disparity_count: int) -> tuple[Tensor, ErrorDistribution]:
+        """The disparity (h, w) and the distribution of its error, both in the evidence's pixels."""
+        device, (height, width) = evidence.left.device, evidence.left.shape[2:]
+        with torch.autocast(device.type, enabled=False):
+            output = self.network.on(device)(evidence.padded_to_even(), disparity_count)
+        disparity = output.predictions[-1].disparity * evidence.unit
+        logit = output.error.logit_within(evidence.unit.reciprocal())
+        disparity, logit, shape = (
+            unstack_subpixels(plane)[0, 0, :height, :width].contiguous()
+            for plane in (disparity, logit, output.error.shape)
+        )
+        return disparity, ErrorDistribution(logit, shape)

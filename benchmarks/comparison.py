@@ -1,0 +1,35 @@
+"""The options and the measures that the benchmarks of depth accuracy share."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ffx.models import StereoModel, load_model
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--weights", type=Path, help="a file of `ffx train planar`")
+
+
+def models(arguments: argparse.Namespace) -> dict[str, StereoModel]:
+    """`sgm` and `lite`, and `planar` if it was given weights."""
+    found = {name: load_model(name) for name in ("sgm", "lite")}
+    if arguments.weights:
+        found["planar"] = load_model("planar", arguments.weights)
+    return found
+
+
+def relative_error(depth: Tensor, truth: Tensor) -> Tensor:
+    """The absolute error as a share of the truth. A pixel without depth is infinitely wrong."""
+    return (depth / truth - 1).abs().nan_to_num(torch.inf)
+
+
+def print_table(title: str, cells: dict[tuple[str, str], list[float]]) -> None:
+    """Prints the mean of each (row, column)'s values as Markdown."""
+    rows, columns = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
+    print(f"| {title} |", " | ".join(columns), "|\n|---|" + "--:|" * len(columns))
+    for row in rows:
+        print(f"| {row} |", " | ".join(f"{np.mean(cells[row, c]):.3g}" for c in columns), "|")
