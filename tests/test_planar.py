@@ -1,13 +1,16 @@
 """The model `planar`: its plane fits and its volume against known geometry, and its training."""
 
+import math
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
-from ffx import match_stereo, ops
+from ffx import Fuser, match_stereo, ops, sim, upsample_depth
+from ffx.fusion.confidence import depth_probability
 from ffx.geometry.lens import pixel_grid
 from ffx.image.pyramid import ImagePyramid
 from ffx.models import Hints, Pair, Planar, Sgm
@@ -17,12 +20,16 @@ from ffx.models.planar.aggregation import Support
 from ffx.models.planar.network import PlanarNetwork
 from ffx.models.planar.photo_evidence import gather_photo_evidence
 from ffx.models.planar.planes import Planes, fit_planes
+from ffx.models.planar.uncertainty import ErrorDistribution
 from ffx.rendering import RenderedScene, scenes_in
+from ffx.rendering.boards import with_board
 from ffx.training import Recipe, Trainer
 from ffx.training.rendered import pair_example, photo_example
+from ffx.upsampling.learned import registered_hints
 
 CPU = torch.device("cpu")
 TINY = ["crop=[64, 48]", "batch=2", "real_share=0", "augment=false", "examples=4", "pool=4"]
+TINY.append("ray_cast_share=0")
 
 
 @pytest.fixture(scope="module")
@@ -162,15 +169,84 @@ def test_a_photos_hints_agree_with_its_label(two_walls, seed):
     assert (evidence.disparities * unit / label - 1).abs().flatten(2).median(2).values.max() < 0.03
 
 
-def test_it_learns_from_a_store_and_its_weights_load_by_name(store, tmp_path):
-    recipe = Recipe.load("planar", [*TINY, "steps=30", "tof_share=0.7", "learning_rate=0.02"])
-    trainer = Trainer(recipe, tmp_path, store)
+@pytest.mark.parametrize("seed", range(4))
+def test_a_pasted_board_is_one_plane_in_all_three_views(two_walls, seed):
+    scene = with_board(two_walls, np.random.default_rng(seed))
+    rows, columns = np.nonzero(scene.inverse_depth["left"] != two_walls.inverse_depth["left"])
+    assert len(rows) > 500
+    inverse_depth = scene.inverse_depth["left"][rows, columns]
+    for view, (x, y) in (("right", (scene.baseline, 0)), ("tof", scene.tof_position)):
+        at = [np.float32(p - scene.focal * o * inverse_depth) for p, o in ((columns, x), (rows, y))]
+        seen = cv2.remap(scene.inverse_depth[view], at[0][None], at[1][None], cv2.INTER_LINEAR)
+        assert np.median(abs(seen / inverse_depth - 1)) < 1e-3
+    at = np.float32(columns - scene.disparity("left")[rows, columns]), np.float32(rows)
+    right = cv2.remap(scene.light["right"], at[0][None], at[1][None], cv2.INTER_LINEAR)[0]
+    left = scene.light["left"][rows, columns]
+    assert np.median(abs(right - left)) < 0.25 * left.std()
+
+
+def test_a_registered_map_gives_hints_on_its_pixels_centres_with_its_noise():
+    noise = torch.randn((60, 80), generator=torch.Generator().manual_seed(0))
+    depth, confidence = torch.linspace(2, 3, 80) * (1 + 0.01 * noise), torch.ones(60, 80)
+    depth[0, 0] = confidence[0, 0] = 0
+    hints = registered_hints(depth, confidence, (450, 600))
+    assert hints.pitch == 7.5 and hints.xy[0].tolist() == [10.75, 3.25] and len(hints.xy) == 4799
+    assert hints.disparity[0] == 1 / depth[0, 1]
+    assert float((hints.sigma / hints.disparity).mean()) == pytest.approx(0.01, rel=0.06)
+
+
+def test_the_probability_of_depth_adds_the_calibrations_error():
+    disparity = torch.tensor([[10.0, 100.0]])
+    median_of_3_px = ErrorDistribution(torch.full((1, 2), -2 * math.log(3)), torch.full((1, 2), 2))
+    found = depth_probability(disparity, median_of_3_px, None)
+    assert found[0].tolist() == pytest.approx([1 / 101, 1 / 2])
+    exact = median_of_3_px._replace(logit=torch.full((1, 2), 50.0))
+    # The tolerance at 100 pixels is then one standard deviation.
+    assert depth_probability(disparity, exact, torch.tensor(3.0))[0, 1] == pytest.approx(
+        0.68, abs=0.04
+    )
+
+
+@pytest.fixture(scope="module")
+def trained(store, tmp_path_factory):
+    """A brief run, the loss of its first batch before it, and that loss's gradients."""
+    changes = ["steps=30", "tof_share=0.7", "learning_rate=0.02"]
+    trainer = Trainer(
+        Recipe.load("planar", [*TINY, *changes]), tmp_path_factory.mktemp("run"), store
+    )
     batch = trainer.batches[0]
     loss = trainer.task.loss(batch)[0]
     grads = torch.autograd.grad(loss, list(trainer.network.parameters()))
-    assert all(grad.isfinite().all() and grad.any() for grad in grads)
     list(trainer.run())
-    assert trainer.task.loss(batch)[0] < 0.85 * loss
+    return trainer, trainer.task.loss(batch)[0] / loss, grads
+
+
+@pytest.mark.parametrize("most_pixels", [100_000, 3000])
+def test_one_photo_gets_metric_depth_from_a_map_or_from_tof(trained, most_pixels):
+    model = Planar(trained[0].weights, most_pixels)
+    truth = sim.capture(sim.wall(distance=2.5), sim.make_rig((121, 91), 120))
+    shot, small = truth.snapshot, truth.depth[2::5, 2::5].clone()
+    small[6:12, 8:16] = 0
+    from_map = upsample_depth(shot.main, small, model=model)
+    from_tof = Fuser(shot.rig, model=model)(shot.main, tof=shot.tof)
+    for result in (from_map, from_tof):
+        assert (result.depth / truth.depth - 1).abs().median() < 0.02
+        assert result.depth.isfinite().all() and result.confidence.max() <= 1
+    assert not from_map.confidence[32:58, 42:78].any() and from_map.confidence[:28].all()
+
+
+def test_a_model_that_needs_two_images_is_refused_for_one():
+    photo, depth = noise(48, 64), np.full((6, 8), 2.0)
+    with pytest.raises(ValueError, match="classical and planar, got 'lite'"):
+        upsample_depth(photo, depth, model="lite")
+    with pytest.raises(ValueError, match="classical takes no weights"):
+        upsample_depth(photo, depth, weights="planar.safetensors")
+
+
+def test_it_learns_from_a_store_and_its_weights_load_by_name(trained):
+    trainer, loss_ratio, first_grads = trained
+    assert all(grad.isfinite().all() and grad.any() for grad in first_grads)
+    assert loss_ratio < 0.85
     left = noise(48, 96)
     match = match_stereo(left, left.roll(-5, 1), model="planar", weights=trainer.weights)
     assert abs(match.disparity.median() - 5) < 1
@@ -179,6 +255,8 @@ def test_it_learns_from_a_store_and_its_weights_load_by_name(store, tmp_path):
 def test_data_that_would_be_ignored_or_is_missing_is_refused(store, tmp_path):
     with pytest.raises(ValueError, match="photo_share is for rendered scenes"):
         Trainer(Recipe.load("planar", TINY), tmp_path)
+    with pytest.raises(ValueError, match="would not learn from the renderings"):
+        Trainer(Recipe.load("planar", [*TINY, "ray_cast_share=1"]), tmp_path, store)
     with pytest.raises(ValueError, match="photo_share must be 0 for lite"):
         Recipe.load("planar", ["model=lite"])
     with pytest.raises(ValueError, match="planar needs a weights file"):

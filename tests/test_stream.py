@@ -115,6 +115,7 @@ def depth_only(main, wide, _):
         (FIXED, "sgm", lambda *frame: frame),
         (RIG, Raft(RaftNetwork(Layout(realtime=True)).eval(), iters=1), lambda *frame: frame),
         (RIG, Planar(PlanarNetwork().eval()), lambda *frame: frame),
+        (RIG, Planar(PlanarNetwork().eval()), lambda main, _, tof: (main, None, tof)),
     ],
 )
 def test_no_step_of_the_second_frame_reads_a_value(real_device, rig, model, form):

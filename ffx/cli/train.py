@@ -28,7 +28,7 @@ def train(
         typer.Argument(
             metavar="RECIPE",
             help="A YAML file of training settings, or a built-in one: lite, lite-finetune, "
-            "lite-nerf, nerf-supervised or floatingfusion.",
+            "lite-nerf, planar, edges, nerf-supervised or floatingfusion.",
         ),
     ],
     out: common.RunFolder,
@@ -97,6 +97,10 @@ def train(
                 scores |= _validate(trainer, validate, step, log)
     if as_json:
         common.print_json({"steps": steps, "weights": str(trainer.weights), "validation": scores})
+    elif trainer.recipe.model == "edges":
+        common.print_text(
+            f"Trained for {steps} steps; give Planar {trainer.weights} as edge_weights"
+        )
     else:
         model = "" if trainer.recipe.model == "lite" else f"--model {trainer.recipe.model} "
         common.print_text(f"Trained for {steps} steps; use {model}--weights {trainer.weights}")

@@ -38,6 +38,10 @@ def upsample(
     depth_orientation: Annotated[
         int | None, typer.Option(help="The EXIF orientation, 1 to 8, that turns the depth upright.")
     ] = None,
+    model: Annotated[
+        str, typer.Option(help="classical, for filters; or planar, the network, with --weights.")
+    ] = "classical",
+    weights: common.WeightsOption = None,
     ply: common.PlyOption = False,
     png: common.PngOption = False,
     normals: viewing.NormalsOption = False,
@@ -70,6 +74,8 @@ def upsample(
             aspect=aspect,  # type: ignore[arg-type]  # upsample_depth checks it
             depth_size=depth_size,
             depth_orientation=depth_orientation,
+            model=model,
+            weights=weights,
             device=device,
         )
         camera = result.camera

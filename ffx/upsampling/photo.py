@@ -44,22 +44,20 @@ _MIN_DISTANCE = 0.02
 class UpsampledDepth:
     """Depth on a photo's pixels, upright as a viewer shows the photo.
 
-        Attributes:
-            depth: (H, W) float32, z in metres.
-            confidence: (H, W), from 0 to 1. It is 0 where a hole was filled.
-            image: the upright photo, (H, W, 3 or 1) uint8.
-            camera: a pinhole camera for these pixels; None if the focal length is unknown.
-            depth_orientation: the EXIF orientation, from 1 to 8, that turned the given depth upright.
+    Attributes:
+        depth: (H, W) float32, z in metres.
+        confidence: (H, W), from 0 to 1. It is 0 where a hole was filled.
+        image: the upright photo, (H, W, 3 or 1) uint8.
+        camera: a pinhole camera for these pixels; None if the focal length is unknown.
+        depth_orientation: the EXIF orientation, from 1 to 8, that turned the given depth upright.
 
-        Examples:
-            >>> from typing import cast
-
-    import numpy as np
-            >>> from ffx import upsample_depth
-            >>> photo, millimetres = np.zeros((48, 64), np.uint8), np.full((6, 8), 1500, np.uint16)
-            >>> result = upsample_depth(photo, millimetres, focal=50)
-            >>> tuple(result.depth.shape), round(result.depth.mean().item(), 3), result.camera.size
-            ((48, 64), 1.5, (64, 48))
+    Examples:
+        >>> import numpy as np
+        >>> from ffx import upsample_depth
+        >>> photo, millimetres = np.zeros((48, 64), np.uint8), np.full((6, 8), 1500, np.uint16)
+        >>> result = upsample_depth(photo, millimetres, focal=50)
+        >>> tuple(result.depth.shape), round(result.depth.mean().item(), 3), result.camera.size
+        ((48, 64), 1.5, (64, 48))
     """
 
     depth: Tensor
@@ -86,45 +84,43 @@ def upsample_depth(
 ) -> UpsampledDepth:
     """Upsamples a depth map that is registered to a photo, with the photo's edges as the guide.
 
-        Args:
-            photo: an image (H, W) or (H, W, C), or its file, whose EXIF orientation is applied.
-            depth: z (h, w), or its file. Zero or NaN is a hole.
-            confidence: (h, w), such as ARKit's levels 0 to 2. Pixels with none become holes.
-            unit: of the depth: "m", "cm", "mm", or a length in metres. By default integers are
-                millimetres and floats metres.
-            focal: in the photo's pixels; by default from EXIF. The depth map does not depend on it.
-            aspect: how the two relate if their aspect ratios differ. "crop": their centres and their
-                longer sides coincide. "stretch": they show the same view.
-            depth_size: the (width, height) of a headerless file, if its aspect is not the photo's.
-            depth_orientation: the EXIF orientation, from 1 to 8, that turns the depth upright; by
-                default found from the files' tags, the shapes and the edges. If it is not given, depth
-                whose edges are nowhere in the photo is refused.
-            model: "classical" for filters that need no weights, or "planar" or a `Planar` for that
-                network, which is more accurate and slower.
-            weights: the file of the network that `model` names.
-            device: where to work and leave the result; by default where `photo` is.
+    Args:
+        photo: an image (H, W) or (H, W, C), or its file, whose EXIF orientation is applied.
+        depth: z (h, w), or its file. Zero or NaN is a hole.
+        confidence: (h, w), such as ARKit's levels 0 to 2. Pixels with none become holes.
+        unit: of the depth: "m", "cm", "mm", or a length in metres. By default integers are
+            millimetres and floats metres.
+        focal: in the photo's pixels; by default from EXIF. The depth map does not depend on it.
+        aspect: how the two relate if their aspect ratios differ. "crop": their centres and their
+            longer sides coincide. "stretch": they show the same view.
+        depth_size: the (width, height) of a headerless file, if its aspect is not the photo's.
+        depth_orientation: the EXIF orientation, from 1 to 8, that turns the depth upright; by
+            default found from the files' tags, the shapes and the edges. If it is not given, depth
+            whose edges are nowhere in the photo is refused.
+        model: "classical" for filters that need no weights, or "planar" or a `Planar` for that
+            network, which is more accurate and slower.
+        weights: the file of the network that `model` names.
+        device: where to work and leave the result; by default where `photo` is.
 
-        Returns:
-            Depth in metres and its confidence, on the upright photo's pixels.
+    Returns:
+        Depth in metres and its confidence, on the upright photo's pixels.
 
-        Raises:
-            ValueError: if the unit, aspect ratio or orientation is unclear, or if the depth does not
-                belong to the photo. The message names the argument that settles it.
+    Raises:
+        ValueError: if the unit, aspect ratio or orientation is unclear, or if the depth does not
+            belong to the photo. The message names the argument that settles it.
 
-        Examples:
-            The photo places the edge at column 30, which is inside one of the map's pixels.
+    Examples:
+        The photo places the edge at column 30, which is inside one of the map's pixels.
 
-            >>> from typing import cast
-
-    import numpy as np
-            >>> from ffx import upsample_depth
-            >>> is_near = np.tile(np.arange(64) < 30, (48, 1))
-            >>> photo = np.where(is_near, 200, 50).astype(np.uint8)
-            >>> small = np.where(is_near, 1.0, 2.0).reshape(12, 4, 16, 4).mean((1, 3))
-            >>> small[6, 6:9].tolist()
-            [1.0, 1.5, 2.0]
-            >>> upsample_depth(photo, small).depth[24, 28:32].round(decimals=1).tolist()
-            [1.0, 1.0, 2.0, 2.0]
+        >>> import numpy as np
+        >>> from ffx import upsample_depth
+        >>> is_near = np.tile(np.arange(64) < 30, (48, 1))
+        >>> photo = np.where(is_near, 200, 50).astype(np.uint8)
+        >>> small = np.where(is_near, 1.0, 2.0).reshape(12, 4, 16, 4).mean((1, 3))
+        >>> small[6, 6:9].tolist()
+        [1.0, 1.5, 2.0]
+        >>> upsample_depth(photo, small).depth[24, 28:32].round(decimals=1).tolist()
+        [1.0, 1.0, 2.0, 2.0]
     """
     if aspect not in (None, "crop", "stretch"):
         raise ValueError(f"aspect must be crop or stretch, got {aspect!r}")
