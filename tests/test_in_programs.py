@@ -142,5 +142,5 @@ def test_raft_in_onnx_matches_ffx_on_another_pair(room, tmp_path):
     np.testing.assert_allclose(
         run_onnx(tmp_path / "raft.onnx", left, right)[0], expected, atol=1e-3
     )
-    with pytest.raises(ValueError, match="only the models lite and raft"):
+    with pytest.raises(ValueError, match="only the models lite, planar and raft"):
         export_onnx(Sgm(), tmp_path / "sgm.onnx", (70, 45))

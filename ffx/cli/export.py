@@ -15,11 +15,11 @@ def export(
         tuple[int, int] | None,
         typer.Option(
             metavar="MIN MAX",
-            help="The disparities that lite searches, in pixels. By default they run from 0 to a "
+            help="The disparities that are searched, in pixels. By default they run from 0 to a "
             "fifth of the width, and at least to 127.",
         ),
     ] = None,
-    model: Annotated[str, typer.Option(help="The model to export: lite or raft.")] = "lite",
+    model: Annotated[str, typer.Option(help="The model to export: lite, planar or raft.")] = "lite",
     weights: common.WeightsOption = None,
     iters: common.ItersOption = None,
     as_json: common.JsonOption = False,

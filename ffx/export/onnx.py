@@ -13,12 +13,12 @@ from torch import Tensor, nn
 
 from ffx.core.files import PathLike, replacing
 from ffx.core.inputs import check_size
-from ffx.models import Lite, Pair, Raft, StereoModel
+from ffx.models import Lite, Pair, Planar, Raft, StereoModel
 
 #: The largest image and disparity, in pixels. Full HD fits. The reference ops store whole cost
 #: volumes, so these round values bound their memory.
 MAX_PIXELS, _MAX_DISPARITY = 2_200_000, 1024
-#: By default `lite` searches a fifth of the width, and at least this many disparities.
+#: By default SGM searches a fifth of the width, and at least this many disparities.
 _WIDTH_PER_DISPARITY, _MIN_DEFAULT_DISPARITIES = 5, 128
 #: onnxruntime must be within so many pixels of ffx, on this share of the image. Not all pixels can
 #: agree, since rounding makes a few choose another candidate. Both are round values.
@@ -32,7 +32,7 @@ _LOG_ERRORS_ONLY = 3
 class _Graph(nn.Module):
     """A stereo model as a module that takes and returns plain tensors, as the exporter needs."""
 
-    def __init__(self, model: Lite | Raft, disparity_range: tuple[float, float]) -> None:
+    def __init__(self, model: Lite | Planar | Raft, disparity_range: tuple[float, float]) -> None:
         super().__init__()
         self.model, self.disparity_range = model, disparity_range
         # As a submodule, its parameters become the graph's weights.
@@ -61,10 +61,10 @@ def export_onnx(
     on a simulated pair.
 
     Args:
-        model: A `Lite` or a `Raft`.
+        model: A `Lite`, a `Planar` or a `Raft`.
         path: The file to write.
         size: The images' (width, height), of at most 2.2 megapixels.
-        disparity_range: The minimum and maximum disparity that `lite` searches, in pixels. The
+        disparity_range: The minimum and maximum disparity that SGM searches, in pixels. The
             default is from 0 to a fifth of the width, and at least to 127. `raft` needs none.
 
     Returns:
@@ -84,8 +84,8 @@ def export_onnx(
         Traceback (most recent call last):
         ValueError: size is 4000×3000; export's limit is 2,200,000 pixels
     """
-    if not isinstance(model, Lite | Raft):
-        raise ValueError("only the models lite and raft can be exported")
+    if not isinstance(model, Lite | Planar | Raft):
+        raise ValueError("only the models lite, planar and raft can be exported")
     check_size("size", *size)
     if size[0] * size[1] > MAX_PIXELS:
         raise ValueError(f"size is {size[0]}×{size[1]}; export's limit is {MAX_PIXELS:,} pixels")
