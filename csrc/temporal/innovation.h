@@ -24,10 +24,12 @@ struct Innovation {
   Float relative, gate;
   Mask is_outlier;
 
-  FFX_INLINE Innovation(Float measured, Float predicted, Float noise)
-      : relative((measured - predicted) / max(measured, predicted)),
-        gate(clamp(kGatePerNoise * noise, kSameSurface, kMaxGate)),
-        is_outlier(abs(relative) > gate) {}
+  // No initialiser list: nvcc also compiles that for the host, where `max` does not exist.
+  FFX_INLINE Innovation(Float measured, Float predicted, Float noise) {
+    relative = (measured - predicted) / max(measured, predicted);
+    gate = clamp(kGatePerNoise * noise, kSameSurface, kMaxGate);
+    is_outlier = abs(relative) > gate;
+  }
 
   FFX_INLINE Float next_trend(Float trend) const {
     return trend + kTrendGain * ((is_outlier ? 0.f : relative) - trend);
