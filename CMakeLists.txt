@@ -43,6 +43,8 @@ endif()
 list(TRANSFORM FFX_FAMILIES REPLACE "(.+)" "csrc/\\1/bind.cpp" OUTPUT_VARIABLE bindings)
 pybind11_add_module(_native NO_EXTRAS csrc/module.cpp csrc/core/backend.cpp ${bindings})
 target_link_libraries(_native PRIVATE ffx_options)
+# Most of a binding's compile time goes to pybind11's templates, so several share each compilation.
+set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
 
 # Compiles every family's kernels.h once more, into the namespace ffx::<name>.
 function(ffx_add_backend name extension)
@@ -78,7 +80,9 @@ endif()
 
 if(FFX_EMULATE_CUDA)
   ffx_add_backend(emulated cpp)
-  target_sources(_native PRIVATE csrc/emulator/fibers.cpp csrc/emulator/planted_faults.cpp)
+  set(emulator csrc/emulator/fibers.cpp csrc/emulator/planted_faults.cpp)
+  target_sources(_native PRIVATE ${emulator})
+  set_source_files_properties(${emulator} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION ffx)

@@ -61,7 +61,7 @@ def test_a_correct_rig_is_left_alone(seed):
 
 @pytest.mark.parametrize("degrees", [(2, 0, 0), (-1, 4, 0), (0.7, 0.7, 0), (1, 0, 3)])
 def test_a_rotated_tof_camera_is_corrected_and_stays_so(real_device, degrees):
-    fuser = Fuser(rotated_rig(degrees), real_device)
+    fuser = Fuser(rotated_rig(degrees), real_device, temporal=False)
     first, second = (fuser(PHOTO, tof=GOOD) for _ in range(2))
     assert "corrected" in first.reason
     assert angle_between(first.rig.tof, TOF) < 0.4

@@ -122,7 +122,7 @@ def test_a_recipe_saved_on_windows_reads_the_same(tmp_path):
         ({"learning_rate": "fast"}, "learning_rate must be a number"),
         ({"crop": [65, 64]}, "crop must be even"),
         ({"crop": 64}, r"crop must be \[width, height\]"),
-        ({"model": "sgm"}, "model must be one of lite, planar, raft"),
+        ({"model": "sgm"}, "model must be one of lite, planar, edges"),
         ({"model": "psmnet"}, "crop must be in multiples of 32, and at least 256"),
         ({"labels": "none"}, "nothing to learn from"),
     ],

@@ -7,7 +7,7 @@ namespace {
 constexpr int kAnyShape[4] = {kAnySize, kAnySize, kAnySize, kAnySize};
 
 int parse_levels(const Arguments& a, const int (&size)[4]) {
-  const int levels = a.number("levels", 1, kMaxLevels);
+  const int levels = a.number("levels", 1, kMaxPyramidLevels);
   a.require(size[3] >> (levels - 1) > 0, "volume", "have at least 2^(levels - 1) columns");
   a.require(size[2] <= 1 << 15 && size[3] <= 1 << 15, "volume", "be at most 32768 wide");
   a.require(int64_t{size[0]} * size[1] * size[2] <= kMaxPixels, "volume", "have at most 2^28 rows");

@@ -9,7 +9,7 @@ namespace ffx {
 constexpr int kChannelStep = 16;  // the floats in the widest vector
 // Round limits, above RAFT-Stereo's radius of 4 and its 4 levels.
 constexpr int kMaxRadius = 16;
-constexpr int kMaxLevels = 6;
+constexpr int kMaxPyramidLevels = 6;
 
 // Levels 1 and up of a row of the volume lie end to end, each half as long as the last.
 FFX_SHARED_INLINE int level_start(int columns, int level) {

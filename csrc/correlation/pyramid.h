@@ -86,7 +86,7 @@ struct LookUpBackwardKernel : LookUpBackward {
     float* grads = grad_volume.data + pixel * grad_volume.size[3];
     // Widest first: the processor forwards a wide store to a narrow load, but not the reverse.
     FFX_UNROLL
-    for (int level = kMaxLevels - 1; level >= 0; --level) {
+    for (int level = kMaxPyramidLevels - 1; level >= 0; --level) {
       if (level >= levels) continue;
       const float* given = grad_samples.data + (pixel * levels + level) * taps;
       const LinearTap centre(columns.data[pixel], level);

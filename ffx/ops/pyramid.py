@@ -18,7 +18,7 @@ from ffx.reference.correlation import splat_corners
 #: A pyramid larger than this is not stored, unless that is asked for. A round value that
 #: trades the stored volume's quicker lookups against memory.
 MAX_STORED_BYTES = 2**30
-#: `kMaxLevels` in csrc/correlation/params.h.
+#: `kMaxPyramidLevels` in csrc/correlation/params.h.
 _MAX_LEVELS = 6
 
 
