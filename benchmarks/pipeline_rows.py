@@ -97,7 +97,7 @@ def raft(bench: Bench) -> Call:
 def streamed(model: str, bench: Bench, size=None, first: bool = False, wide: bool = True) -> Call:
     """A call that fuses a stream's next frame, or with `first` treats each as a new stream."""
     rig, stream = frames(bench, size)
-    fuser = ffx.Fuser(rig, bench.device, model)
+    fuser = ffx.Fuser(rig, bench.device, model, temporal=False)
 
     def fuse() -> torch.Tensor:
         if first:
