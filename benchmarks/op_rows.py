@@ -27,9 +27,9 @@ _TOLERANCE = 1e-3
 #: The minimum floating-point operations, where there are enough to matter beside the bytes. Each
 #: function takes the op's arguments `a`, by name, and its outputs.
 _FLOPS = {
-    # Winograd's method halves the multiplications of a 3 × 3 filter.
+    # Winograd's method needs a quarter of the multiplications of a 3 × 3 filter.
     "convolve": lambda a, out: (
-        2 * a.weight[0].numel() * out[0].numel() / (2 if a.weight.shape[3] == 3 else 1)
+        2 * a.weight[0].numel() * out[0].numel() / (4 if a.weight.shape[3] == 3 else 1)
     ),
     "best_match": lambda a, out: 2 * a.left.numel() * float(a.span.diff().sum() + 3),
     "sample_correlation": lambda a, out: 4 * a.left.shape[3] * out[0].numel(),

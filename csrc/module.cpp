@@ -69,7 +69,9 @@ PYBIND11_MODULE(_native, module) {
       .value("cuda", Backend::cuda)
       .value("emulated", Backend::emulated)
       .value("emulated_reversed", Backend::emulated_reversed);
-  py::class_<Launch>(module, "Launch").def(py::init(&checked_launch));
+  py::class_<Launch>(module, "Launch")
+      .def(py::init(&checked_launch))
+      .def_readonly("threads", &Launch::threads);
   module.def("usable_backends", &usable_backends);
   module.def("prefer_huge_pages", &prefer_huge_pages);
   module.def("build_info", &build_info);

@@ -24,6 +24,7 @@
 #define FFX_INLINE inline __attribute__((always_inline))
 #define FFX_LAMBDA __attribute__((always_inline))
 #define FFX_UNROLL _Pragma("GCC unroll 64")
+#define FFX_UNROLL_TWICE _Pragma("GCC unroll 2")
 #define FFX_NO_UNROLL _Pragma("GCC unroll 1")
 
 // FFX_X86(add_ps) names the intrinsic of this backend's width.

@@ -1,6 +1,10 @@
 // Loops that spread a kernel over the CPU's threads and lanes.
 #pragma once
 
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
 #include "core/cpu_lanes.h"
 
 namespace ffx::FFX_BACKEND {
@@ -56,6 +60,15 @@ void parallel_for([[maybe_unused]] const Launch& launch, int count, [[maybe_unus
 #pragma omp parallel for schedule(dynamic, grain) num_threads(launch.threads) if (count > grain)
 #endif
   for (int i = 0; i < count; ++i) body(i);
+}
+
+// Within a `parallel_for`, a number below the launch's threads that no other running task has.
+FFX_INLINE int thread_index() {
+#ifdef _OPENMP
+  return omp_get_thread_num();
+#else
+  return 0;
+#endif
 }
 
 // Calls kernel(y)(pixels) all over a grid, so that what depends only on the row is worked out once.

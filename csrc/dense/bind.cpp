@@ -16,7 +16,7 @@ int take_parts(const Arguments& a, Convolve& p) {
     p.parts[i] =
         i ? own.planes_like<const float>("parts", p.parts[0].size, kAnySize) : own.planes("parts");
     channels += p.parts[i].size[1];
-    a.require(channels <= kMaxChannels, "parts", "have at most 256 channels in all");
+    a.require(channels <= kMaxChannels, "parts", "have at most 512 channels in all");
   }
   return channels;
 }
@@ -48,8 +48,10 @@ Convolve parse_convolve(const Arguments& a) {
     };
     a.require(fits(1) || fits(2), "addend", "have the result's size, or half of it");
   }
-  const int blocks = ceil_div(outputs, kOutputStep);
-  p.arranged = a.tensor<float>("arranged", {blocks, kOutputStep * kMaxTaps * channels}).data;
+  const int padded = ceil_div(outputs, kOutputStep) * kOutputStep;
+  p.arranged = a.tensor<float>("arranged", {kWinogradPlanes, padded * channels + 32}).data;
+  const int tiles = (kWinogradPlanes + 1) * kMaxBlockWidth * std::max(channels, padded);
+  p.workspace = a.tensor<float>("workspace", {a.launch.threads, tiles + kStagedFloats});
   return p;
 }
 

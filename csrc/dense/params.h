@@ -6,9 +6,13 @@
 namespace ffx {
 
 // These bound the arrays that the kernel keeps on its stack.
-constexpr int kMaxParts = 8, kMaxChannels = 256;
-// Weights are rearranged into blocks of output channels, and a 3 × 3 filter may become 6 × 3.
-constexpr int kOutputStep = 8, kMaxTaps = 18;
+constexpr int kMaxParts = 8, kMaxChannels = 512;
+// The widest backend works on blocks of so many output channels and so many columns.
+constexpr int kOutputStep = 8, kMaxBlockWidth = 48;
+// Winograd's method turns a 3 × 3 filter into 6 × 6 values.
+constexpr int kWinogradPlanes = 36;
+// Any other filter's task stages 288 kB if it can, which is meant to stay in a core's L2 cache.
+constexpr int kStagedFloats = 72 << 10;
 
 // A 1 × 1 or 3 × 3 convolution of batches (B, C, H, W) that lie side by side in their channels.
 struct Convolve {
@@ -18,7 +22,8 @@ struct Convolve {
   View<const float, 4> addend;  // optional: of the result's size, or of half of it
   int stride, padding, dilation;
   bool relu_before, relu_after;
-  float* arranged;  // scratch for the weights
+  float* arranged;           // scratch for the weights
+  View<float, 2> workspace;  // scratch, with a row for each thread
   View<float, 4> result;
 };
 

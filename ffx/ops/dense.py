@@ -9,14 +9,19 @@ from torch.nn import functional
 from ffx.ops.registry import Buffer, Buffers, define_gradient, native_op, shape_of
 from ffx.reference import dense as reference
 
-# These are kOutputStep, kMaxTaps and kMaxChannels, which csrc/dense/params.h explains.
-_OUTPUT_STEP, _MAX_TAPS, _MAX_CHANNELS = 8, 18, 256
+# csrc/dense/params.h has these constants too, and explains them.
+_OUTPUT_STEP, _MAX_BLOCK_WIDTH, _MAX_CHANNELS = 8, 48, 512
+_WINOGRAD_PLANES, _STAGED_FLOATS = 36, 72 << 10
 
 
-def _convolve_scratch(_launch: Any, arguments: dict[str, Any]) -> Buffers:
+def _convolve_scratch(launch: Any, arguments: dict[str, Any]) -> Buffers:
     outputs, channels = arguments["weight"].shape[:2]
-    blocks = -(-outputs // _OUTPUT_STEP)
-    return {"arranged": Buffer((blocks, _OUTPUT_STEP * _MAX_TAPS * channels))}
+    padded = -(-outputs // _OUTPUT_STEP) * _OUTPUT_STEP
+    tiles = (_WINOGRAD_PLANES + 1) * _MAX_BLOCK_WIDTH * max(channels, padded)
+    return {
+        "arranged": Buffer((_WINOGRAD_PLANES, padded * channels + 32)),
+        "workspace": Buffer((launch.threads, tiles + _STAGED_FLOATS)),
+    }
 
 
 @native_op(reference.convolve, _convolve_scratch, cpu_only=True)

@@ -21,7 +21,7 @@ def convolve(
     """A 1 × 1 or 3 × 3 convolution, fused with concatenation, a residual and ReLU. All is float32.
 
     Args:
-        parts: up to eight batches (B, C, H, W) to concatenate, of at most 256 channels in all.
+        parts: up to eight batches (B, C, H, W) to concatenate, of at most 512 channels in all.
         weight: (outputs, channels, side, side).
         bias: (outputs,), or None.
         addend: a residual to add before the last ReLU, or None. One of half the result's size is

@@ -417,6 +417,8 @@ def _dense_cases(make: _Inputs) -> Iterator[Case]:
         ((4, 1, 9), 17, 1, 1, 0, 1, 2),
         ((6,), 8, 3, 2, 1, 1, None),
         ((140,), 3, 3, 1, 2, 2, 1),
+        ((1,), 9, 3, 1, 3, 2, 2),
+        ((7,), 5, 3, 1, 3, 3, 1),
     ):
         parts = [make.normal(2, count, *make.shape) for count in channels]
         weight = make.normal(outputs, sum(channels), side, side) / side / math.sqrt(sum(channels))
