@@ -16,7 +16,7 @@ include(third_party/dependencies.cmake)
 
 # Each family is a folder of csrc/, with params.h, bind.cpp and kernels.h.
 set(FFX_FAMILIES candidates correlation dense image lens nerf patches photometric scan scene sgm
-                 temporal tof volumes)
+                 stages temporal tof volumes)
 
 add_library(ffx_options INTERFACE)
 target_include_directories(ffx_options INTERFACE csrc)

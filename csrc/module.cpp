@@ -19,6 +19,7 @@ void bind_planted_faults(py::module_&);
 void bind_scan(py::module_&);
 void bind_scene(py::module_&);
 void bind_sgm(py::module_&);
+void bind_stages(py::module_&);
 void bind_temporal(py::module_&);
 void bind_tof(py::module_&);
 void bind_volumes(py::module_&);
@@ -87,6 +88,7 @@ PYBIND11_MODULE(_native, module) {
   bind_scan(module);
   bind_scene(module);
   bind_sgm(module);
+  bind_stages(module);
   bind_temporal(module);
   bind_tof(module);
   bind_volumes(module);

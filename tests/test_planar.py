@@ -13,14 +13,13 @@ from ffx import Fuser, match_stereo, ops, sim, upsample_depth
 from ffx.fusion.confidence import depth_probability
 from ffx.geometry.lens import pixel_grid
 from ffx.image.pyramid import ImagePyramid
+from ffx.layouts.subpixels import unstack_subpixels
 from ffx.models import Hints, Pair, Planar, Sgm
 from ffx.models.lite.evidence import RAW_SGM, gather_evidence
-from ffx.models.lite.layers import unstack_subpixels
-from ffx.models.planar.aggregation import Support
 from ffx.models.planar.network import PlanarNetwork
 from ffx.models.planar.photo_evidence import gather_photo_evidence
-from ffx.models.planar.planes import Planes, fit_planes
 from ffx.models.planar.uncertainty import ErrorDistribution
+from ffx.ops.fused import fit_planes, upsample_planes
 from ffx.rendering import RenderedScene, scenes_in
 from ffx.rendering.boards import with_board
 from ffx.training import Recipe, Trainer
@@ -72,24 +71,23 @@ def test_a_plane_is_carried_across_a_hole_and_stops_at_a_gate(real_device):
     x, y = pixel_grid(40, 120, real_device).unbind(-1)
     truth = torch.where(x < 80, 30 + 0.3 * x - 0.2 * y, 5 - 0.1 * x)
     hole = (x >= 30) & (x < 80) & (y > 5)
-    open_gates = torch.full_like(x, 12.0)
-    support = Support(
-        *(p[None, None] for p in (~hole + 1e-7, open_gates.where(x != 79, -40), open_gates))
-    )
-    fit = fit_planes(truth.where(~hole, 0)[None, None], support)
-    assert (fit.disparity - truth).abs().max() < 0.05
-    assert float(fit.slope_x[0, 0, 30, 70]) == pytest.approx(0.3, abs=1e-3)
-    assert float(fit.slope_y[0, 0, 30, 70]) == pytest.approx(-0.2, abs=1e-3)
-    assert fit.residual.max() < 0.15  # the ridge alone leaves √0.1 × the slope, or 0.11
+    open_gates = torch.full_like(x, 6.0)
+    head = torch.stack([open_gates.where(~hole, -20), open_gates.where(x != 79, -20), open_gates])
+    disparity, head = truth.where(~hole, truth + 1)[None, None], head.repeat_interleave(2, 0)[None]
+    span = disparity.amin()[None], disparity.amax()[None]
+    planes, cues = fit_planes(disparity, *span, head, disparity, stride=2)
+    assert (planes[:, :2] - truth).abs().max() < 0.05
+    assert planes[0, 2:, 30, 70].tolist() == pytest.approx([0.15, 0.15, -0.1, -0.1], abs=1e-3)
+    assert cues[:, :2].max() < 0.1  # the ridge alone leaves a squashed residual of 0.07
 
 
 def test_upsampled_planes_stay_on_their_plane():
     x, y = (2.0 * pixel_grid(5, 7, "cpu")).unbind(-1)
     fine = (9 + 0.5 * x - 0.25 * y)[None, None]
     coarse = fine[..., ::2, ::2]
-    planes = Planes(coarse, 0 * coarse + 0.5, 0 * coarse - 0.25, coarse)
-    planes, current = planes.upsampled(coarse, fine, stride=2)
-    assert torch.equal(planes.disparity, fine) and torch.equal(current, fine)
+    planes = torch.cat([coarse, 0 * coarse + 0.5, 0 * coarse - 0.25], 1).repeat_interleave(2, 1)
+    current, _, planes, _ = upsample_planes(coarse, coarse, planes, coarse, 5, 7, stride=2)
+    assert torch.equal(planes[:, 1:2], fine) and torch.equal(current, fine)
 
 
 @pytest.mark.parametrize("shift", [-8, 0, 24])
@@ -100,8 +98,8 @@ def test_even_untrained_features_put_the_volumes_peak_at_the_shift(network, shif
     with torch.no_grad():
         volume = network(gather_evidence(pair, estimate), estimate.disparity_count).volume
     assert abs(volume.peaks[0, 0, :, 10:30].median() - shift) < 1
-    candidates = torch.tensor([shift, shift + 8.0])[None, :, None, None].expand(1, 2, 16, 40)
-    right, wrong = volume.look_up(candidates, 1)[0, :, :, 10:30].mean((1, 2))
+    channel = int(volume.top) + 1 - shift // 4
+    right, wrong = volume.score[0, [channel, channel - 2], :, 10:30].mean((1, 2))
     assert right > 1.3 * wrong
 
 

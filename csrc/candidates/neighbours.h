@@ -1,19 +1,9 @@
 // Takes disparity candidates from a pixel's neighbours, and scores those neighbours.
 #pragma once
 
-#include "candidates/params.h"
-#include "core/kernel.h"
+#include "candidates/scores.h"
 
 namespace ffx::FFX_BACKEND {
-
-// ffx/layouts/candidates.py and ffx/reference/candidates.py explain these.
-constexpr float kGapScale = 3.f;
-constexpr float kAffinityScale = 8.f, kOutsideAffinity = -40.f;
-
-// A row of a batch of planes, which is clamped to the image.
-FFX_INLINE const float* row_near(View<const float, 4> planes, int b, int channel, int y) {
-  return planes.row(b, channel, clamp(y, 0, planes.size[2] - 1));
-}
 
 struct ProposeKernel : Propose {
   FFX_INLINE auto operator()(int b, int k, int y) const {
@@ -24,65 +14,37 @@ struct ProposeKernel : Propose {
     return [=](auto at) FFX_LAMBDA {
       const Float value = at.load(source, right), gap = value - at.load(own);
       at.store(candidate, value);
-      at.store(squashed, 2.f * gap / (abs(gap) + kGapScale));
+      at.store(squashed, squash(gap));
     };
   }
 };
 
-// Channel 4·n + i compares pixel i of each block with the first of the n-th block around it.
 struct UnlikenessKernel : Unlikeness {
   FFX_INLINE auto operator()(int b, int k, int y) const {
-    const float *own = blocks.row(b, k % 4, y), *other = row_near(blocks, b, 0, y + k / 8);
-    const int64_t colour = int64_t{4} * blocks.size[2] * blocks.size[3];
+    const auto compare = unlikeness_in_row(blocks, b, k, y);
     float* result = unlikeness.row(b, k, y);
-    return [=](auto at) FFX_LAMBDA {
-      Float difference{};
-      FFX_UNROLL
-      for (int c = 0; c < 3; ++c)
-        difference += abs(at.load(own + c * colour) - at.load(other + c * colour, k / 4 % 2));
-      at.store(result, 2.f * difference / (difference + 1.f));
-    };
+    return [=](auto at) FFX_LAMBDA { at.store(result, compare(at)); };
   }
 };
 
-// The embedding of the pixels that lie `right` columns further on, clamped to the row.
-struct Embedded {
-  Float own[kEmbedding];
+// The same row of consecutive planes.
+struct PlaneRows {
+  const float* first;
+  int64_t plane;
 
-  template <class At>
-  FFX_INLINE Embedded(const float* row, int64_t plane, At at, int right) {
-    FFX_UNROLL
-    for (int c = 0; c < kEmbedding; ++c) own[c] = at.load(row + c * plane, right);
-  }
-
-  // A Cauchy kernel: 1 for an equal embedding, and towards 0 for a distant one.
-  FFX_INLINE Float similarity(const Embedded& other) const {
-    Float squares[4] = {splat(kAffinityScale)};
-    FFX_UNROLL
-    for (int c = 0; c < kEmbedding; ++c) squares[c % 4] += square(own[c] - other.own[c]);
-    return kAffinityScale / ((squares[0] + squares[1]) + (squares[2] + squares[3]));
-  }
+  FFX_INLINE const float* operator()(int c) const { return first + c * plane; }
 };
-
-// Whether pixels of row y are within the image once they have moved `right`.
-template <class At>
-FFX_INLINE Mask stays_inside(At at, int y, int height, int right) {
-  const Int column = at.columns() + (y >= 0 && y < height ? right : at.width);
-  return (column >= 0) & (column < at.width);
-}
 
 struct AffinityKernel : Affinity {
   FFX_INLINE auto operator()(int b, int k, int y) const {
     const int height = trust.size[2], there = y + sources.down[k], right = sources.right[k];
     const int64_t plane = int64_t{height} * trust.size[3];
-    const float *own = embedding.row(b, 0, y), *other = row_near(embedding, b, 0, there);
+    const PlaneRows own{embedding.row(b, 0, y), plane},
+        other{row_near(embedding, b, 0, there), plane};
     const float* source_trust = row_near(trust, b, sources.map[k], there);
     float* result = affinity.row(b, k, y);
     return [=](auto at) FFX_LAMBDA {
-      const Float similarity =
-          Embedded(own, plane, at, 0).similarity(Embedded(other, plane, at, right));
-      const Float score = kAffinityScale * similarity + at.load(source_trust, right);
-      at.store(result, stays_inside(at, there, height, right) ? score : kOutsideAffinity);
+      at.store(result, affinity_of(at, own, other, source_trust, there, height, right));
     };
   }
 };
@@ -93,11 +55,11 @@ struct AffinityBackwardKernel : AffinityBackward {
   FFX_INLINE void operator()(At at) const {
     const int height = trust.size[2], b = at.y / height, y = at.y % height;
     const int64_t plane = int64_t{height} * at.width;
-    const Embedded mine(embedding.row(b, 0, y), plane, at, 0);
+    const Embedded mine(PlaneRows{embedding.row(b, 0, y), plane}, at, 0);
     Float grads[kEmbedding] = {};
     const auto add_gradient = [&](int there, int right, Float given) FFX_LAMBDA {
       const Float grad = stays_inside(at, there, height, right) ? given : 0.f;
-      const Embedded theirs(row_near(embedding, b, 0, there), plane, at, right);
+      const Embedded theirs(PlaneRows{row_near(embedding, b, 0, there), plane}, at, right);
       const Float strength = 2.f * grad * square(mine.similarity(theirs));
       FFX_UNROLL
       for (int c = 0; c < kEmbedding; ++c) grads[c] += strength * (theirs.own[c] - mine.own[c]);

@@ -1,4 +1,4 @@
-// The parameters of the kernels with which `lite` chooses among its neighbours' disparities.
+// The parameters of the kernels with which a pixel chooses among its neighbours' disparities.
 #pragma once
 
 #include "core/view.h"

@@ -1,8 +1,7 @@
 // Tests of a left pixel against the right view: the best correlation, and occlusion.
 #pragma once
 
-#include "candidates/params.h"
-#include "core/kernel.h"
+#include "candidates/scores.h"
 
 namespace ffx::FFX_BACKEND {
 
@@ -62,11 +61,7 @@ struct OcclusionKernel : Occlusion {
     const float pixels = scale.data[b], last = nearest.size[3] - 1.f;
     float* result = hidden.row(b, k, y);
     return [=](auto at) FFX_LAMBDA {
-      const Float candidate = at.load(offered);
-      // 1.5 is a half for rounding, and 1 for the column that stands for all left of the image.
-      const Int cell = to_int(clamp(to_float(at.columns()) + 1.5f - candidate * pixels, 0.f, last));
-      const Float disparity_excess = (gather(covering, cell) - candidate) * pixels;
-      at.store(result, clamp(disparity_excess - 0.5f, 0.f, 1.f));
+      at.store(result, occlusion_of(at, at.load(offered), covering, pixels, last));
     };
   }
 };

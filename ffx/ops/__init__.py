@@ -4,6 +4,7 @@
 there. The modules here list each op's outputs, and join it to its gradient.
 """
 
+from ffx.ops import fused as fused
 from ffx.ops.backends import available_backends, backend_for, resolve_device, use_backend
 from ffx.ops.candidates import affinity, best_match, choose, occlusion, propose, unlikeness
 from ffx.ops.correlation import (

@@ -92,6 +92,29 @@ def native_op(
     return define
 
 
+def fused_op(
+    outputs: Callable[..., Buffers], scratch: Callable[[Any, dict[str, Any]], Buffers] | None = None
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """A decorator that makes an op of a reference, which itself runs where a gradient is needed.
+
+    Its arguments are as for `native_op`.
+    """
+
+    def define(reference: Callable[P, R]) -> Callable[P, R]:
+        kernel = native_op(reference, scratch)(outputs)
+
+        @wraps(reference)
+        def op(*args: P.args, **kwargs: P.kwargs) -> R:
+            needs_gradient = torch.is_grad_enabled() and any(
+                getattr(value, "requires_grad", False) for value in (*args, *kwargs.values())
+            )
+            return (reference if needs_gradient else kernel)(*args, **kwargs)
+
+        return op
+
+    return define
+
+
 def define_gradient(
     name: str,
     backward: Callable[..., tuple[Tensor | None, ...]],

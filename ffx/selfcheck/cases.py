@@ -15,6 +15,8 @@ from ffx.geometry.camera import pinhole, rigid_transform
 from ffx.layouts.rays import CONE, DIRECTION, RAY_COLUMNS, START, TOTAL_COLUMNS, UNIT
 from ffx.ops.registry import REFERENCES
 from ffx.selfcheck.compare import Case
+from ffx.selfcheck.fused_cases import fused_cases
+from ffx.selfcheck.inputs import Inputs
 from ffx.sim import Atlas, TofExposure, clutter, raw_samples
 
 _PRECISIONS = torch.float32, torch.float16, torch.bfloat16
@@ -31,7 +33,7 @@ _SPARE_INPUTS = 16
 
 def cases(height: int = 45, width: int = 83, seed: int = 0) -> Iterator[Case]:
     """Calls that take every op through each of its variants."""
-    inputs = _Inputs(height, width, seed)
+    inputs = Inputs(height, width, seed)
     for family in (
         _image_cases,
         _lens_cases,
@@ -50,41 +52,12 @@ def cases(height: int = 45, width: int = 83, seed: int = 0) -> Iterator[Case]:
         _cost_cases,
         _dense_cases,
         _temporal_cases,
+        fused_cases,
     ):
         yield from family(inputs)
 
 
-class _Inputs:
-    """Draws random tensors for one image size, all from one seeded generator."""
-
-    def __init__(self, height: int, width: int, seed: int) -> None:
-        self.shape = height, width
-        self.generator = torch.Generator().manual_seed(seed)
-
-    def uniform(self, *shape: int) -> Tensor:
-        return torch.rand(shape or self.shape, generator=self.generator)
-
-    def normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self.generator)
-
-    def smooth(self, channels: int = 1, grain: int = 4) -> Tensor:
-        """(H, W, channels), from 0 to 1."""
-        coarse = self.uniform(1, channels, *(side // grain + 2 for side in self.shape))
-        return functional.interpolate(coarse, self.shape, mode="bilinear")[0].permute(1, 2, 0)
-
-    def image(self, channels: int) -> Tensor:
-        return (255 * self.smooth(channels)).byte().contiguous()
-
-    def surfaces(self) -> Tensor:
-        """Values from 1 to 8, with slopes and edges."""
-        return 1 + self.smooth(grain=20)[..., 0] + 3 * (self.smooth(grain=9)[..., 0] * 3).floor()
-
-    def with_holes(self, values: Tensor, hole: float = math.nan, fraction: float = 0.02) -> Tensor:
-        """The values, with a random fraction of them replaced by `hole`."""
-        return torch.where(self.uniform(*values.shape) < fraction, hole, values)
-
-
-def _image_cases(make: _Inputs) -> Iterator[Case]:
+def _image_cases(make: Inputs) -> Iterator[Case]:
     for channels, factor, masked in (
         (1, 1, False),
         (3, 1, True),
@@ -117,7 +90,7 @@ def _image_cases(make: _Inputs) -> Iterator[Case]:
         )
 
 
-def _lens_cases(make: _Inputs) -> Iterator[Case]:
+def _lens_cases(make: Inputs) -> Iterator[Case]:
     height, width = make.shape
     focal = 0.7 * max(make.shape)
     intrinsics = np.array([[focal, 0, width / 2], [0, 1.02 * focal, height / 2], [0, 0, 1]])
@@ -146,7 +119,7 @@ def _lens_cases(make: _Inputs) -> Iterator[Case]:
         )
 
 
-def _patch_cases(make: _Inputs) -> Iterator[Case]:
+def _patch_cases(make: Inputs) -> Iterator[Case]:
     source = 255 * make.smooth()[..., 0]
     target = make.with_holes(
         0.8 * source.roll((1, -1), (0, 1)) + 4 * make.uniform(), fraction=0.0005
@@ -156,7 +129,7 @@ def _patch_cases(make: _Inputs) -> Iterator[Case]:
     yield Case("track_patches", (source, target, xy, xy + 0.3), tolerance=2e-3, max_outliers=0.02)
 
 
-def _sgm_cases(make: _Inputs) -> Iterator[Case]:
+def _sgm_cases(make: Inputs) -> Iterator[Case]:
     # Whole grey levels keep the gradient's rounding exact.
     grey = make.with_holes(make.image(1)[..., 0].float(), fraction=0.01)
     yield Case("census", (grey,))
@@ -178,7 +151,7 @@ def _sgm_cases(make: _Inputs) -> Iterator[Case]:
     )
 
 
-def _tof_cases(make: _Inputs) -> Iterator[Case]:
+def _tof_cases(make: Inputs) -> Iterator[Case]:
     for megahertz, steps in (([100], 3), ([20, 100], 4), ([16, 120, 80], 3), ([30, 40, 70, 90], 5)):
         sensor = TofSensor(
             np.array(megahertz) * 1e6, (np.arange(steps) + 0.1) * 2 * math.pi / steps
@@ -198,7 +171,7 @@ def _tof_cases(make: _Inputs) -> Iterator[Case]:
     )
 
 
-def _volume_cases(make: _Inputs) -> Iterator[Case]:
+def _volume_cases(make: Inputs) -> Iterator[Case]:
     rows, width = min(make.shape[0], 3), make.shape[1]
     for dtype, levels, radius in zip(_PRECISIONS, (4, 6, 1), (4, 0, 9), strict=True):
         length = width + 2 ** (levels - 1)
@@ -215,7 +188,7 @@ def _volume_cases(make: _Inputs) -> Iterator[Case]:
     yield Case("splat_points_backward", (points, make.uniform(2, 300), volume), tolerance=1e-4)
 
 
-def _sampling_cases(make: _Inputs) -> Iterator[Case]:
+def _sampling_cases(make: Inputs) -> Iterator[Case]:
     rows, width = min(make.shape[0], 2), make.shape[1]
     variants = zip((torch.float32, *_PRECISIONS), (16, 48, 16, 32), (0, 1, 0, 2), strict=True)
     for dtype, channels, radius in variants:
@@ -227,7 +200,7 @@ def _sampling_cases(make: _Inputs) -> Iterator[Case]:
         yield Case("sample_correlation_backward", (*arguments, grad), tolerance=1e-4)
 
 
-def _blend_cases(make: _Inputs) -> Iterator[Case]:
+def _blend_cases(make: Inputs) -> Iterator[Case]:
     for dtype in _PRECISIONS:
         arguments = make.normal(2, 9, *make.shape), (4 * make.normal(2, 36, *make.shape)).to(dtype)
         yield Case("softmax_blend", arguments, tolerance=1e-5)
@@ -235,7 +208,7 @@ def _blend_cases(make: _Inputs) -> Iterator[Case]:
         yield Case("softmax_blend_backward", (*arguments, grad), tolerance=max(rounding, 1e-5))
 
 
-def _candidate_cases(make: _Inputs) -> Iterator[Case]:
+def _candidate_cases(make: Inputs) -> Iterator[Case]:
     sources = [0, 0, 0, 1, 0, 0, 0, -1, 2, 1, 3, -11, 0, 0, 40]
     maps, embedding, grad = (make.normal(2, count, *make.shape) for count in (2, 8, 5))
     yield Case("propose", (maps, sources), tolerance=1e-6)
@@ -268,14 +241,14 @@ def _candidate_cases(make: _Inputs) -> Iterator[Case]:
         )
 
 
-def _scan_cases(make: _Inputs) -> Iterator[Case]:
+def _scan_cases(make: Inputs) -> Iterator[Case]:
     values, grad = make.normal(2, 2, 6, *make.shape)
     gates = (3 * make.normal(2, 2, *make.shape) + 2).sigmoid()
     yield Case("scan_columns", (values, gates), tolerance=1e-4)
     yield Case("scan_columns_backward", (values, gates, grad), tolerance=1e-3)
 
 
-def _scene_cases(make: _Inputs) -> Iterator[Case]:
+def _scene_cases(make: Inputs) -> Iterator[Case]:
     (height, width), atlas = make.shape, Atlas.generate(2)
     intrinsics = [[60 + width, 0, width / 2], [0, 60 + width, height / 2], [0, 0, 1]]
     for seed, model in enumerate(("opencv", "fisheye")):
@@ -284,7 +257,7 @@ def _scene_cases(make: _Inputs) -> Iterator[Case]:
         yield Case("cast_rays", scene.ray_arguments(camera), tolerance=5e-3, max_outliers=0.005)
 
 
-def _field_cases(make: _Inputs) -> Iterator[Case]:
+def _field_cases(make: Inputs) -> Iterator[Case]:
     count = min(math.prod(make.shape), 2500)
     points = make.with_holes(1.1 * make.uniform(4, count) - 0.05)
     points[3] *= 0.05
@@ -346,7 +319,7 @@ def _clear_of_thresholds(rays: Tensor, occupied: Tensor, *field: Any) -> Tensor:
     return rays[changes.byte().argsort(stable=True)]
 
 
-def _ray_cases(make: _Inputs) -> Iterator[Case]:
+def _ray_cases(make: Inputs) -> Iterator[Case]:
     height, width = make.shape
     # Only a large size gets enough rays for several groups, since the reference is slow.
     count = 2 * height * (height > 100) + min(width, 21)
@@ -373,7 +346,7 @@ def _ray_cases(make: _Inputs) -> Iterator[Case]:
     )
 
 
-def _triplet_cases(make: _Inputs) -> Iterator[Case]:
+def _triplet_cases(make: Inputs) -> Iterator[Case]:
     views = [torch.stack([make.smooth(3), make.smooth(3)]).permute(0, 3, 1, 2) for _ in range(3)]
     disparity = make.with_holes(9 * make.uniform(2, 1, *make.shape) - 2)
     for use_left in (True, False):
@@ -390,7 +363,7 @@ def _triplet_cases(make: _Inputs) -> Iterator[Case]:
         )
 
 
-def _cost_cases(make: _Inputs) -> Iterator[Case]:
+def _cost_cases(make: Inputs) -> Iterator[Case]:
     shape = min(make.shape[0], 3), make.shape[1]
     features = make.normal(2, 2, 6, *shape)
     uniform = (torch.arange(4)[:, None, None] - 1).expand(2, 4, *shape).int()
@@ -410,7 +383,7 @@ def _cost_cases(make: _Inputs) -> Iterator[Case]:
         )
 
 
-def _dense_cases(make: _Inputs) -> Iterator[Case]:
+def _dense_cases(make: Inputs) -> Iterator[Case]:
     for channels, outputs, side, stride, padding, dilation, halving in (
         ((5, 2), 11, 3, 1, 1, 1, 1),
         ((3,), 4, 3, 1, 2, 1, 2),
@@ -433,7 +406,7 @@ def _dense_cases(make: _Inputs) -> Iterator[Case]:
     yield Case("invert_positive", (root @ root.T,), tolerance=1e-10)
 
 
-def _temporal_cases(make: _Inputs) -> Iterator[Case]:
+def _temporal_cases(make: Inputs) -> Iterator[Case]:
     height, width = make.shape
     depth, confidence = make.surfaces(), make.uniform()
     colour = REFERENCES["shrink"](make.image(3), None, 1)[0]

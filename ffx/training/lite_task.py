@@ -13,12 +13,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from ffx.core.files import PathLike
+from ffx.layouts.candidates import FINE_STRIDE
+from ffx.layouts.subpixels import stack_subpixels, unstack_subpixels
 from ffx.models.lite import Lite
 from ffx.models.lite.evidence import FILTERED_SGM, Evidence, gather_evidence
-from ffx.models.lite.layers import stack_subpixels, unstack_subpixels
 from ffx.models.lite.model import NetworkOnSgm, load_network
 from ffx.models.lite.network import STRIDES, LiteNetwork
-from ffx.models.lite.stages import FINE_STRIDE, Prediction
+from ffx.models.lite.stages import Prediction
 from ffx.training.crops import Crop, Targets
 from ffx.training.example import Example
 from ffx.training.losses import TripletLoss, masked_mean
@@ -145,12 +146,11 @@ class LiteTask(EvidenceTask):
         return Lite(self.network)
 
     def loss(self, batch: LiteBatch) -> tuple[Tensor, Tensor]:
-        output, strides = self.network(batch.evidence), (*reversed(STRIDES), 1)
-        stages = [
-            (p, s, _STAGE_WEIGHTS[s]) for p, s in zip(output.predictions, strides, strict=True)
-        ]
+        predictions, strides = self.network(batch.evidence), (*reversed(STRIDES), 1)
+        stages = [(p, s, _STAGE_WEIGHTS[s]) for p, s in zip(predictions, strides, strict=True)]
         total, (error, confidence), reported = self.stage_losses(batch, stages)
-        likelihood_loss = masked_mean(_laplace_nll(error, output.error), confidence > 0, confidence)
+        likelihood = _laplace_nll(error, predictions[-1].uncertainty)
+        likelihood_loss = masked_mean(likelihood, confidence > 0, confidence)
         return total + _LIKELIHOOD_WEIGHT * likelihood_loss, reported
 
 

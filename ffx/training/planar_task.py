@@ -8,15 +8,19 @@ from torch import Tensor
 from torch.nn import functional
 
 from ffx.core.files import PathLike
+from ffx.layouts.candidates import VOLUME_STRIDE
 from ffx.models.lite.evidence import RAW_SGM, VALID, Evidence
 from ffx.models.planar import Planar
-from ffx.models.planar.aggregation import Support
 from ffx.models.planar.candidates import STAGES
 from ffx.models.planar.model import load_network
 from ffx.models.planar.network import PlanarNetwork
 from ffx.models.planar.photo_evidence import gather_photo_evidence
 from ffx.models.planar.planes import Planes
-from ffx.models.planar.volume import VOLUME_STRIDE, Volume, interpolate_channels
+from ffx.models.planar.uncertainty import ErrorDistribution
+from ffx.models.planar.volume import Volume
+from ffx.ops.fused.subpixels import error_distribution
+from ffx.ops.fused.support import Support
+from ffx.ops.fused.volume import interpolate_channels
 from ffx.training.crops import Targets
 from ffx.training.example import Example, PhotoExample
 from ffx.training.lite_task import EvidenceTask, LiteBatch, robust_error
@@ -72,13 +76,13 @@ class PlanarTask(EvidenceTask):
         total, final, reported = self.stage_losses(batch, list(stages), rows)
 
         label = (targets.disparity / evidence.unit).where(targets.confidence > 0, torch.nan)
-        for (planes, support), stride in zip(output.fits, strides, strict=False):
-            loss = _plane_loss(planes, support, label, targets.confidence, stride)
+        for (planes, head), stride in zip(output.fits, strides, strict=False):
+            loss = _plane_loss(planes, Support.from_head(head), label, targets.confidence, stride)
             total = total + _PLANE_WEIGHT / len(output.fits) * loss
         total = total + _VOLUME_WEIGHT * _volume_loss(output.volume, evidence, targets)
 
         tolerances = final.error.new_tensor(_TOLERANCES)[:, None, None]
-        logits = output.error.logit_within(tolerances)
+        logits = ErrorDistribution(*error_distribution(*output.error)).logit_within(tolerances)
         calibration = _cross_entropy(logits, final.error < tolerances).mean(1, keepdim=True)
         total = total + _CONFIDENCE_WEIGHT * masked_mean(
             calibration, final.confidence > 0, final.confidence
@@ -119,11 +123,12 @@ def _plane_loss(
         return full_size[..., ::stride, ::stride]
 
     coarse, confidence = sampled(label), sampled(confidence)
-    errors = robust_error((planes.disparity - coarse.nan_to_num(0)).abs())
+    disparity, slope_x, slope_y = planes.parts
+    errors = robust_error((disparity - coarse.nan_to_num(0)).abs())
     total = masked_mean(errors.mean(1, True) + errors.amin(1, True), coarse.isfinite(), confidence)
     for axis, slopes, gates in (
-        (3, planes.slope_x, support.right_logit),
-        (2, planes.slope_y, support.down_logit),
+        (3, slope_x, support.right_logit),
+        (2, slope_y, support.down_logit),
     ):
         ahead, behind = sampled(_next(label, axis) - label), sampled(label - _next(label, axis, -1))
         slope = ((ahead + behind) / 2).nan_to_num(0)
@@ -153,6 +158,8 @@ def _volume_loss(volume: Volume, evidence: Evidence, targets: Targets) -> Tensor
     label, confidence = (
         p[..., ::VOLUME_STRIDE, ::VOLUME_STRIDE] for p in (targets.disparity, targets.confidence)
     )
-    channel, last = volume.channel_of(label), volume.log_probability.shape[1] - 1
+    assert volume.log_probability is not None
+    channel = volume.top.view(-1, 1, 1, 1) - label / VOLUME_STRIDE
+    last = volume.log_probability.shape[1] - 1
     counted = (channel >= 0) & (channel <= last) & _is_pair(evidence)
     return -masked_mean(interpolate_channels(volume.log_probability, channel), counted, confidence)

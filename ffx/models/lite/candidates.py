@@ -73,6 +73,3 @@ STEM_SOURCES = (
     + cross(FILTERED_SGM_MAP - 1, 1)
     + offsets(TOF_MAP - 1, (0, 2), (2, 0))
 )
-
-#: For the full-size stage: the four half-size pixels around a 2 × 2 block.
-FULL_SIZE_SOURCES = offsets(CURRENT, (0, 0), (0, 1), (1, 0), (1, 1))

@@ -1,15 +1,16 @@
 """The layers of `lite`, on the fused `convolve` op. Each takes and returns (B, C, H, W)."""
 
-import torch
+from typing import NamedTuple
+
 from torch import Tensor, nn
-from torch.nn import functional
 
 from ffx import ops
 from ffx.layouts.candidates import FEATURES
+from ffx.ops import fused
 
 #: Added to a descriptor's squared length before it is normalised, so that a descriptor of mere
 #: noise stays short and correlates weakly. The shipped weights were trained with this value.
-_DESCRIPTOR_EPSILON = 4
+_DESCRIPTOR_EPSILON = 4.0
 
 
 class PointwiseConvolution(nn.Linear):
@@ -74,6 +75,13 @@ class ResidualBlock(nn.Module):
         return self.second(self.first(features), addend=features)
 
 
+class Descriptors(NamedTuple):
+    """One image's descriptors, as (B, C, h, w) and as (B, h, w, C)."""
+
+    planes: Tensor
+    interleaved: Tensor
+
+
 class FeatureExtractor(nn.Module):
     """Computes descriptors for matching, at half of the image's size.
 
@@ -86,53 +94,21 @@ class FeatureExtractor(nn.Module):
         self.first = Convolution(3 * 4, FEATURES, bias=False)
         self.second = Convolution(FEATURES, FEATURES, bias=False)
 
-    def forward(self, blocks: Tensor, valid: Tensor | float = 1.0) -> Tensor:
-        """Takes the result of `padded_space_to_depth`. Descriptors are zero where `valid` is."""
+    def forward(
+        self, left: Tensor, right: Tensor, right_valid: Tensor, stride: int
+    ) -> tuple[Descriptors, Descriptors]:
+        """Takes each image's `pad_blocks`, and the full-size mask of what the right camera saw."""
         by_colour = self.first.weight.unflatten(1, (3, 4))
         zero_mean = (by_colour - by_colour.mean((2, 3, 4), keepdim=True)).flatten(1, 2)
-        edges = _convolve([blocks], zero_mean)
-        features = self.second(edges, addend=edges, relu=False, relu_before=True)
-        squared_length = features.square().sum(1, keepdim=True)
-        return features * (valid * (squared_length + _DESCRIPTOR_EPSILON).rsqrt())
 
+        def describe(blocks: Tensor, valid: Tensor | None) -> Descriptors:
+            edges = _convolve([blocks], zero_mean)
+            features = self.second(edges, addend=edges, relu=False, relu_before=True)
+            return Descriptors(
+                *fused.normalise_descriptors(features, valid, stride, _DESCRIPTOR_EPSILON)
+            )
 
-def space_to_depth(planes: Tensor) -> Tensor:
-    """Turns (B, C, H, W) into (B, 4·C, H/2, W/2) float32, as `pixel_unshuffle` does.
-
-    It converts the type in the same pass.
-    """
-    batch, channels, height, width = planes.shape
-    blocks = planes.view(batch, channels, height // 2, 2, width // 2, 2).permute(0, 1, 3, 5, 2, 4)
-    return blocks.to(torch.float32, memory_format=torch.contiguous_format).flatten(1, 3)
-
-
-def padded_space_to_depth(image: Tensor) -> Tensor:
-    """`space_to_depth` with one more block all round, which repeats the border's pixels.
-
-    Padding with zeros would give the descriptors a false edge there.
-    """
-    height, width = image.shape[2:]
-    padding = 2, 2 + width % 2, 2, 2 + height % 2
-    return space_to_depth(functional.pad(image, padding, "replicate"))
-
-
-def stack_subpixels(planes: Tensor) -> Tensor:
-    """Turns (B, C, H, W) into (B, C, 2·H, W/2), the layout of the network's full-size output.
-
-    Each of the four positions in a 2 × 2 block gives a half-size map, and these lie one below
-    another. Ops that treat each pixel on its own can then take all four in one call.
-    """
-    return stack_subpixel_channels(space_to_depth(planes))
-
-
-def stack_subpixel_channels(blocks: Tensor) -> Tensor:
-    """Turns `space_to_depth`'s layout into that of `stack_subpixels`."""
-    return blocks.unflatten(1, (-1, 4)).flatten(2, 3)
-
-
-def unstack_subpixels(planes: Tensor) -> Tensor:
-    """The inverse of `stack_subpixels`."""
-    return functional.pixel_shuffle(planes.unflatten(2, (4, -1)).flatten(1, 2), 2)
+        return describe(left, None), describe(right, right_valid)
 
 
 def _convolve(

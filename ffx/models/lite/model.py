@@ -7,10 +7,10 @@ from typing import Generic
 import torch
 
 from ffx.core.files import PathLike
+from ffx.layouts.subpixels import unstack_subpixels
 from ffx.models.interface import Hints, Match, Pair
 from ffx.models.lite.evidence import FILTERED_SGM, gather_evidence
 from ffx.models.lite.guards import contradicts_tof, evidence_density
-from ffx.models.lite.layers import unstack_subpixels
 from ffx.models.lite.network import LiteNetwork
 from ffx.models.sgm import Estimate, Sgm
 from ffx.models.weights import DeviceCopies, Network, load_state, read_weights
@@ -101,10 +101,10 @@ class Lite(NetworkOnSgm[LiteNetwork]):
         evidence = gather_evidence(pair, estimate).padded_to_even()
         device = evidence.left.device
         with torch.autocast(device.type, enabled=False):
-            output = self.network.on(device)(evidence)
+            final = self.network.on(device)(evidence)[-1]
 
-        disparity = unstack_subpixels(output.predictions[-1].disparity).mul_(evidence.unit)
-        confidence = evidence_density(evidence).div_(unstack_subpixels(output.error).add_(1))
+        disparity = unstack_subpixels(final.disparity).mul_(evidence.unit)
+        confidence = evidence_density(evidence).div_(unstack_subpixels(final.uncertainty).add_(1))
         if hints:
             rejected = contradicts_tof(disparity, evidence)
             disparity = torch.where(rejected, evidence.disparities[:, FILTERED_SGM], disparity)

@@ -7,18 +7,20 @@ from torch import Tensor, nn
 
 from ffx import ops
 from ffx.core.maths import upsample_nearest
-from ffx.layouts.candidates import squash
+from ffx.layouts.candidates import FINE_STRIDE
 from ffx.models.lite.candidates import MAP_COUNT, STEM_SOURCES, source_count
 from ffx.models.lite.evidence import FILTERED_SGM, RAW_SGM, RGB, VALID, Evidence
 from ffx.models.lite.layers import (
+    Descriptors,
     FeatureExtractor,
     PointwiseConvolution,
     ResidualBlock,
     he_convolution,
-    padded_space_to_depth,
-    space_to_depth,
 )
-from ffx.models.lite.stages import FINE_STRIDE, DecoderStage, FullSizeStage, Level, Prediction
+from ffx.models.lite.stages import DecoderStage, FullSizeStage, Level, Prediction
+from ffx.ops import fused
+from ffx.ops.correlation import sample_correlation
+from ffx.ops.fused.candidates import right_columns
 
 #: The strides of the decoder's stages, from fine to coarse.
 STRIDES = FINE_STRIDE, 4, 8
@@ -29,16 +31,20 @@ STEM_CHANNELS = 24
 _CONTRAST_FLOOR = 15
 
 
-class Output(NamedTuple):
-    """What the network returns, in the disparity unit of its `Evidence`.
+class Inputs(NamedTuple):
+    """What a network's first layers make of its `Evidence`. Disparities are in that one's unit.
 
     Attributes:
-        predictions: at strides 8, 4 and 2, and then at full size, laid out by `stack_subpixels`.
-        error: the expected absolute error of the last of those, in the same layout.
+        pyramid: the left and the right descriptors at each of `STRIDES`.
+        levels: what the decoder sees, by stride.
+        colour: the normalised left image after `space_to_depth`.
+        sgm: (B, 2, H, W), the filtered and the raw SGM disparity.
     """
 
-    predictions: list[Prediction]
-    error: Tensor
+    pyramid: list[tuple[Descriptors, Descriptors]]
+    levels: dict[int, Level]
+    colour: Tensor
+    sgm: Tensor
 
 
 class EvidenceEncoder(nn.Module):
@@ -53,67 +59,48 @@ class EvidenceEncoder(nn.Module):
         stem_inputs = [3 * 4, source_count(STEM_SOURCES), MAP_COUNT - 1, 3, 3]
         self.stem = PointwiseConvolution(sum(stem_inputs), STEM_CHANNELS)
 
-    def encode(self, evidence: Evidence, finest: Level, colour: Tensor) -> list[Tensor]:
-        """The encoder's features at strides 2, 4, 8 and 16."""
-        # The unit becomes a logarithm like the other two scales. Halving brings them near ±1.
-        scales = torch.cat([evidence.scales[:, :1].log(), evidence.scales[:, 1:]], 1) / 2
-        _, differences = ops.propose(finest.disparities, STEM_SOURCES)
-        inputs = [
-            colour,
-            differences,
-            finest.correlation(finest.disparities),
-            evidence.confidences[..., ::FINE_STRIDE, ::FINE_STRIDE],
-            scales[..., None, None].expand(-1, -1, *colour.shape[2:]),
-        ]
-        skips = [self.stem(*inputs, relu=True)]
-        for block in self.encoder:
-            skips.append(block(skips[-1]))
-        return skips
-
-    def feature_pyramid(self, evidence: Evidence) -> list[tuple[Tensor, Tensor]]:
-        """The left and the right descriptors at each of `STRIDES`."""
-        left, right = evidence.left, evidence.right[:, RGB]
+    def prepare(self, evidence: Evidence) -> Inputs:
+        left, right, right_valid = evidence.left, evidence.right[:, RGB], evidence.right[:, VALID]
         pyramid = []
         for stride, extractor in zip(STRIDES, self.features, strict=True):
-            left, right = padded_space_to_depth(left), padded_space_to_depth(right)
-            right_valid = evidence.right[:, VALID, ::stride, ::stride]
-            pyramid.append((extractor(left), extractor(right, right_valid)))
-            left, right = _half_size_image(left), _half_size_image(right)
-        return pyramid
-
-    def levels(
-        self,
-        evidence: Evidence,
-        pyramid: list[tuple[Tensor, Tensor]],
-        disparities: Tensor,
-        colour: Tensor,
-    ) -> list[Level]:
-        """What the decoder sees at each of `STRIDES`."""
-        left, right = pyramid[0]
+            (left_blocks, left), (right_blocks, right) = map(fused.pad_blocks, (left, right))
+            pyramid.append(extractor(left_blocks, right_blocks, right_valid, stride))
+            if stride == FINE_STRIDE:
+                colour = _normalised_colour(left_blocks[..., 1:-1, 1:-1])
 
         # The features' winner-takes-all match, over the range that SGM found, is a fourth map.
         raw = evidence.disparities[:, RAW_SGM].flatten(1)
         search_range = torch.stack([raw.amin(1), raw.amax(1)], 1) / FINE_STRIDE
-        best_match = ops.best_match(left.detach(), right.detach(), search_range)
-        best_match = best_match / (evidence.unit / FINE_STRIDE)
-        disparities = torch.cat([disparities[..., ::FINE_STRIDE, ::FINE_STRIDE], best_match], 1)
+        best_match = ops.best_match(*(side.planes.detach() for side in pyramid[0]), search_range)
+        sampled = evidence.disparities[..., ::FINE_STRIDE, ::FINE_STRIDE]
+        maps = torch.cat([sampled, best_match.mul_(FINE_STRIDE)], 1).div_(evidence.unit)
 
-        left = left.contiguous(memory_format=torch.channels_last)
-        right = right.contiguous(memory_format=torch.channels_last)
-        levels = []
-        for stride, features in zip(STRIDES, pyramid, strict=True):
-            step = stride // FINE_STRIDE
-            levels.append(
-                Level(
-                    stride,
-                    fine_features=(left[..., ::step, ::step], right[:, :, ::step]),
-                    coarse_features=None if stride == FINE_STRIDE else features,
-                    disparities=disparities[..., ::step, ::step],
-                    colour=_top_left_pixels(colour)[..., ::step, ::step],
-                    unit=evidence.unit,
-                )
-            )
-        return levels
+        unit, levels = evidence.unit.flatten(), {}
+        features = [(left.interleaved, right.interleaved) for left, right in pyramid]
+        for stride, own in zip(STRIDES, features, strict=True):
+            step, coarse = stride // FINE_STRIDE, (None, None) if stride == FINE_STRIDE else own
+            disparities, pixels = (p[..., ::step, ::step] for p in (maps, _top_left_pixels(colour)))
+            levels[stride] = Level(unit, stride, features[0], coarse, disparities, pixels)
+        sgm = evidence.disparities[:, FILTERED_SGM.start : RAW_SGM.stop] / evidence.unit
+        return Inputs(pyramid, levels, colour, sgm)
+
+    def encode(self, evidence: Evidence, inputs: Inputs) -> list[Tensor]:
+        """The encoder's features at strides 2, 4, 8 and 16."""
+        finest, colour = inputs.levels[FINE_STRIDE], inputs.colour
+        # The unit becomes a logarithm like the other two scales. Halving brings them near ±1.
+        scales = torch.cat([evidence.scales[:, :1].log(), evidence.scales[:, 1:]], 1) / 2
+        columns = right_columns(finest.disparities, finest.unit, FINE_STRIDE, FINE_STRIDE)
+        parts = [
+            colour,
+            ops.propose(finest.disparities, STEM_SOURCES)[1],
+            sample_correlation(*finest.fine_features, columns, 0),
+            evidence.confidences[..., ::FINE_STRIDE, ::FINE_STRIDE],
+            scales[..., None, None].expand(-1, -1, *colour.shape[2:]),
+        ]
+        skips = [self.stem(*parts, relu=True)]
+        for block in self.encoder:
+            skips.append(block(skips[-1]))
+        return skips
 
 
 class LiteNetwork(EvidenceEncoder):
@@ -148,11 +135,10 @@ class LiteNetwork(EvidenceEncoder):
         )
         self.full_size = FullSizeStage(coarser_channels=32, channels=48)
 
-    def forward(self, evidence: Evidence) -> Output:
-        disparities = evidence.disparities / evidence.unit
-        colour = normalised_colour(evidence.left)
-        levels = self.levels(evidence, self.feature_pyramid(evidence), disparities, colour)
-        skips = self.encode(evidence, levels[0], colour)
+    def forward(self, evidence: Evidence) -> list[Prediction]:
+        """The predictions at strides 8, 4 and 2 and at full size, in the evidence's unit."""
+        inputs = self.prepare(evidence)
+        skips, levels = self.encode(evidence, inputs), list(inputs.levels.values())
 
         hidden, current = skips.pop(), levels[-1].disparities[:, FILTERED_SGM]
         uncertainty = torch.zeros_like(current)
@@ -161,32 +147,25 @@ class LiteNetwork(EvidenceEncoder):
             if predictions:
                 coarser = predictions[-1]
                 current = upsample_nearest(coarser.disparity.detach(), level.disparities)
-                uncertainty = upsample_nearest(squash(coarser.spread), level.disparities)
+                uncertainty = upsample_nearest(coarser.uncertainty, level.disparities)
             prediction, hidden = stage(level, current, uncertainty, skips.pop(), hidden)
             predictions.append(prediction)
 
-        sgm = disparities[:, FILTERED_SGM.start : RAW_SGM.stop]
         uniqueness = evidence.confidences[:, RAW_SGM]
-        final, error = self.full_size(predictions[-1], hidden, sgm, uniqueness, colour)
-        return Output([*predictions, final], error)
+        final = self.full_size(predictions[-1], hidden, inputs.sgm, uniqueness, inputs.colour)
+        return [*predictions, final]
 
 
-def normalised_colour(image: Tensor) -> Tensor:
-    """The image after `space_to_depth`, with a mean near 0 and a standard deviation under 1."""
-    blocks = space_to_depth(image)
+def _normalised_colour(blocks: Tensor) -> Tensor:
+    """An image after `space_to_depth`, given a mean near 0 and a standard deviation under 1."""
     # Sums of whole numbers are exact in float64, so these do not depend on the number of threads.
     samples = _top_left_pixels(blocks)[..., ::2, ::2].double()
     mean = samples.mean((1, 2, 3), keepdim=True)
     mean_square = samples.square().mean((1, 2, 3), keepdim=True)
     deviation = (mean_square - mean.square()).clamp_min(0).sqrt()
-    return blocks.sub_(mean.float()).div_(deviation.float() + _CONTRAST_FLOOR)
+    return (blocks - mean.float()).div_(deviation.float() + _CONTRAST_FLOOR)
 
 
 def _top_left_pixels(blocks: Tensor) -> Tensor:
     """One pixel of each 2 × 2 block that `space_to_depth` made."""
     return blocks[:, ::4]
-
-
-def _half_size_image(padded_blocks: Tensor) -> Tensor:
-    """Twice the mean of each block. Averaging halves the noise, so the contrast can double."""
-    return padded_blocks.unflatten(1, (3, 4)).sum(2)[..., 1:-1, 1:-1] / 2

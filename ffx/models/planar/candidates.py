@@ -16,9 +16,6 @@ from ffx.models.lite.candidates import (
     offsets,
 )
 
-#: How many planes are fitted at each pixel, and how many of the cost volume's peaks are offered.
-PLANE_COUNT, PEAK_COUNT = 2, 2
-
 
 class StageLayout(NamedTuple):
     """A stage offers each of its maps' own pixel, and these candidates.

@@ -13,12 +13,12 @@ from ffx.models.edges import EdgeRefiner
 from ffx.models.edges.network import EdgeNetwork
 from ffx.models.interface import Hints, Match, Pair
 from ffx.models.lite.evidence import TOF, Evidence, gather_evidence
-from ffx.models.lite.layers import unstack_subpixels
 from ffx.models.lite.model import NetworkOnSgm
 from ffx.models.planar.network import PlanarNetwork
 from ffx.models.planar.photo_evidence import gather_photo_evidence
 from ffx.models.planar.uncertainty import ErrorDistribution
 from ffx.models.weights import load_state, read_weights
+from ffx.ops import fused
 
 #: A confidence in disparity is the probability of an error within so many pixels.
 DISPARITY_TOLERANCE = 2.0
@@ -138,10 +138,7 @@ class Planar(NetworkOnSgm[PlanarNetwork]):
         device, (height, width) = evidence.left.device, evidence.left.shape[2:]
         with torch.autocast(device.type, enabled=False):
             output = self.network.on(device)(evidence.padded_to_even(), disparity_count)
-        disparity = output.predictions[-1].disparity * evidence.unit
-        logit = output.error.logit_within(evidence.unit.reciprocal())
-        disparity, logit, shape = (
-            unstack_subpixels(plane)[0, 0, :height, :width].contiguous()
-            for plane in (disparity, logit, output.error.shape)
-        )
+        disparity, unit = output.predictions[-1].disparity, evidence.unit.flatten()
+        maps = fused.unstack_with_errors(disparity, *output.error, unit, height, width)
+        disparity, logit, shape = (plane[0, 0] for plane in maps)
         return disparity, ErrorDistribution(logit, shape)

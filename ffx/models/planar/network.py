@@ -5,18 +5,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ffx.core.maths import upsample_nearest
-from ffx.layouts.candidates import squash
+from ffx.layouts.candidates import FINE_STRIDE, VOLUME_STRIDE
 from ffx.models.lite.evidence import FILTERED_SGM, RAW_SGM, Evidence
 from ffx.models.lite.layers import Convolution, ResidualBlock, he_convolution
-from ffx.models.lite.network import STEM_CHANNELS, STRIDES, EvidenceEncoder, normalised_colour
-from ffx.models.lite.stages import FINE_STRIDE, FullSizeStage, Level, Prediction
-from ffx.models.planar.aggregation import Support
+from ffx.models.lite.network import STEM_CHANNELS, STRIDES, EvidenceEncoder
+from ffx.models.lite.stages import FullSizeStage, Prediction
 from ffx.models.planar.candidates import STAGES
 from ffx.models.planar.planes import PlaneFit, Planes
 from ffx.models.planar.stages import PlanarStage
-from ffx.models.planar.uncertainty import ErrorDistribution, ErrorHead
-from ffx.models.planar.volume import VOLUME_STRIDE, CostVolume, Volume
+from ffx.models.planar.uncertainty import ErrorHead
+from ffx.models.planar.volume import CostVolume, Volume
+from ffx.ops import fused
 
 #: The encoder's channels at each stride.
 _CHANNELS = {2: STEM_CHANNELS, 4: 40, 8: 64, 16: 96, 32: 128}
@@ -28,13 +27,13 @@ class PlanarOutput(NamedTuple):
 
     Attributes:
         predictions: each stage's, and then the full-size one, laid out by `stack_subpixels`.
-        error: the distribution of the error of the last of those, in the same layout.
-        fits: the planes that follow each stage but the finest, and their supports.
+        error: the arguments of `error_distribution`, for the last of those.
+        fits: the planes that follow each stage but the finest, and their supports' layers.
     """
 
     predictions: list[Prediction]
-    error: ErrorDistribution
-    fits: list[tuple[Planes, Support]]
+    error: tuple[Tensor, Tensor, Tensor, Tensor]
+    fits: list[tuple[Planes, Tensor]]
     volume: Volume
 
 
@@ -91,53 +90,51 @@ class PlanarNetwork(EvidenceEncoder):
                 most and need little context, so training gives them a band of each crop. The
                 band's ends must be multiples of 4.
         """
-        disparities = evidence.disparities / evidence.unit
-        colour, pyramid = normalised_colour(evidence.left), self.feature_pyramid(evidence)
-        levels = dict(
-            zip(STRIDES, self.levels(evidence, pyramid, disparities, colour), strict=True)
-        )
-        *skips, hidden = self.encode(evidence, levels[FINE_STRIDE], colour)
+        inputs = self.prepare(evidence)
+        *skips, hidden = self.encode(evidence, inputs)
         skip_at = dict(zip(STRIDES, skips, strict=True))
         hidden = self.context(self.join(hidden, addend=self.bottleneck(hidden)))
-        volume = self.volume(evidence, pyramid, skip_at[VOLUME_STRIDE], hidden, disparity_count)
+        volume = self.volume(
+            evidence, inputs.pyramid, skip_at[VOLUME_STRIDE], hidden, disparity_count
+        )
 
-        def band(planes: Tensor, stride: int) -> Tensor:
+        def band(planes: Tensor, stride: int, axis: int = 2) -> Tensor:
             start, stop = (end and end // stride for end in (fine_rows.start, fine_rows.stop))
-            return planes[:, :, start:stop]
+            return planes[(slice(None),) * axis + (slice(start, stop),)]
 
         stride, planes = STAGES[0].stride, None
-        current = levels[stride].disparities[:, FILTERED_SGM]
+        current = inputs.levels[stride].disparities[:, FILTERED_SGM]
         uncertainty = torch.zeros_like(current)
         predictions: list[Prediction] = []
-        fits: list[tuple[Planes, Support]] = []
+        fits: list[tuple[Planes, Tensor]] = []
         for index, (layout, stage) in enumerate(zip(STAGES, self.stages, strict=True)):
-            level, skip = levels[layout.stride], skip_at[layout.stride]
+            level, skip = inputs.levels[layout.stride], skip_at[layout.stride]
             if planes and layout.stride == FINE_STRIDE:
-                left, right = (band(features, FINE_STRIDE) for features in level.fine_features)
-                maps, colours, skip = (
+                left, right = (band(side, FINE_STRIDE, axis=1) for side in level.fine_features)
+                maps, colour, skip = (
                     band(p, FINE_STRIDE) for p in (level.disparities, level.colour, skip)
                 )
-                level = Level(FINE_STRIDE, (left, right), None, maps, colours, level.unit)
+                level = level._replace(fine_features=(left, right), disparities=maps, colour=colour)
                 current, uncertainty, hidden = (
                     band(p, stride) for p in (current, uncertainty, hidden)
                 )
                 planes = Planes._make(band(part, stride) for part in planes)
             if planes and layout.stride < stride:
-                stride = layout.stride
-                planes, current = planes.upsampled(current, level.disparities, stride)
-                uncertainty = upsample_nearest(uncertainty, current)
+                stride, (height, width) = layout.stride, level.disparities.shape[2:]
+                current, uncertainty, *parts = fused.upsample_planes(
+                    current, uncertainty, *planes, height, width, stride
+                )
+                planes = Planes(*parts)
 
             prediction, hidden = stage(level, current, uncertainty, skip, hidden, planes, volume)
             predictions.append(prediction)
-            current, uncertainty = prediction.disparity.detach(), squash(prediction.spread)
+            current, uncertainty = prediction.disparity.detach(), prediction.uncertainty
             if stride > FINE_STRIDE:
                 fits.append(self.plane_fits[index](hidden, current, uncertainty))
                 planes = fits[-1][0].detached()
 
-        sgm = band(disparities[:, FILTERED_SGM.start : RAW_SGM.stop], 1)
-        uniqueness = band(evidence.confidences[:, RAW_SGM], 1)
-        final, error = self.full_size(
-            predictions[-1], hidden, sgm, uniqueness, band(colour, FINE_STRIDE)
-        )
-        distribution = self.error(hidden, error, final.spread)
-        return PlanarOutput([*predictions, final], distribution, fits, volume)
+        sgm, uniqueness = band(inputs.sgm, 1), band(evidence.confidences[:, RAW_SGM], 1)
+        colour = band(inputs.colour, FINE_STRIDE)
+        final = self.full_size(predictions[-1], hidden, sgm, uniqueness, colour)
+        error = final.uncertainty, final.spread, *self.error(hidden)
+        return PlanarOutput([*predictions, final], error, fits, volume)

@@ -1,22 +1,15 @@
 """A decoder stage of `planar`, whose candidates are slanted planes."""
 
-import torch
 from torch import Tensor, nn
 
-from ffx import ops
-from ffx.layouts.candidates import squash
+from ffx.layouts.candidates import FINE_STRIDE, LOCAL_CUES, PEAK_COUNT, VOLUME_STRIDE
 from ffx.models.lite.candidates import MAP_COUNT, own_pixel, source_count
 from ffx.models.lite.layers import Convolution, PointwiseConvolution, ResidualBlock
-from ffx.models.lite.stages import (
-    CORRELATION_RADIUS,
-    FINE_STRIDE,
-    Level,
-    Prediction,
-    SelectionStage,
-)
-from ffx.models.planar.candidates import PEAK_COUNT, PLANE_COUNT, StageLayout
+from ffx.models.lite.stages import Level, Prediction, SelectionStage
+from ffx.models.planar.candidates import StageLayout
 from ffx.models.planar.planes import PLANE_CUES, Planes
-from ffx.models.planar.volume import VOLUME_STRIDE, Volume
+from ffx.models.planar.volume import Volume
+from ffx.ops.fused.support import SUPPORTS
 
 
 class PlanarStage(SelectionStage):
@@ -32,14 +25,14 @@ class PlanarStage(SelectionStage):
         self, layout: StageLayout, skip_channels: int, coarser_channels: int, has_planes: bool
     ) -> None:
         has_volume = layout.stride >= VOLUME_STRIDE
-        maps = MAP_COUNT + PLANE_COUNT * has_planes + PEAK_COUNT * has_volume
+        maps = MAP_COUNT + SUPPORTS * has_planes + PEAK_COUNT * has_volume
         super().__init__(layout.stride, own_pixel(*range(maps)) + layout.nearby + layout.neighbours)
-        self.stride, self.has_volume, self.neighbours = layout.stride, has_volume, layout.neighbours
+        self.has_volume, self.sloped = has_volume, source_count(layout.neighbours)
         cue_kinds = (2 if layout.stride == FINE_STRIDE else 3) + has_volume
         # In the order of `forward`'s inputs.
         inputs = [
             (1 + cue_kinds) * source_count(self.sources),
-            2 * CORRELATION_RADIUS + 1 + 1 + PEAK_COUNT * has_volume,
+            LOCAL_CUES + 1 + PEAK_COUNT * has_volume,
             skip_channels,
             PLANE_CUES * has_planes,
         ]
@@ -54,10 +47,6 @@ class PlanarStage(SelectionStage):
             )
         )
         self.add_head(layout.channels, maps, cue_kinds)
-        # From each neighbour to the pixel, in rows and columns of the full-size image.
-        steps = -layout.stride * torch.tensor(layout.neighbours).view(-1, 3).T[1:, :, None, None]
-        self.register_buffer("steps", steps.float(), persistent=False)
-        self.steps: Tensor
 
     def forward(
         self,
@@ -70,29 +59,23 @@ class PlanarStage(SelectionStage):
         volume: Volume,
     ) -> tuple[Prediction, Tensor]:
         """Returns the prediction, and the hidden features for the next stage."""
-        maps = [current, level.disparities]
-        pixel_cues = [level.correlation(current, CORRELATION_RADIUS), uncertainty]
-        step = self.stride // VOLUME_STRIDE
+        maps, inputs = [current, level.disparities], [uncertainty]
+        slopes: tuple[Tensor | None, Tensor | None, int] = None, None, 0
         if planes:
-            maps.append(planes.disparity)
+            disparity, slope_x, slope_y = planes.parts
+            maps.append(disparity)
+            slopes = slope_x[:, :1], slope_y[:, :1], self.sloped
         if self.has_volume:
-            maps.append(volume.peaks[..., ::step, ::step] / level.unit)
-            pixel_cues.append(volume.peak_probability[..., ::step, ::step])
-        candidates, differences = ops.propose(torch.cat(maps, 1), self.sources)
-        if planes:
-            first = -source_count(self.neighbours)
-            for slope, steps in zip((planes.slope_y, planes.slope_x), self.steps, strict=True):
-                candidates[:, first:].addcmul_(ops.propose(slope[:, :1], self.neighbours)[0], steps)
-            differences[:, first:] = squash(candidates[:, first:] - current)
+            step = level.stride // VOLUME_STRIDE
+            maps.append(volume.peaks[..., ::step, ::step])
+            inputs.append(volume.peak_probability[..., ::step, ::step])
+        scores = (volume.score, volume.top) if self.has_volume else (None, None)
+        candidates, cues = level.match(maps, self.sources, slopes, scores)
 
-        matching_cues = level.matching_cues(current, candidates)
-        if self.has_volume:
-            matching_cues.append(volume.look_up(candidates * level.unit, step))
-        inputs = [differences, *matching_cues, torch.cat(pixel_cues, 1)]
         if self.context:
             inputs.append(skip)
             hidden = self.context(hidden, relu=False)
         if planes:
             inputs.append(planes.cues)
-        hidden = self.body(self.cues(*inputs, addend=hidden, relu=True))
-        return self.select(hidden, level.colour, candidates, matching_cues), hidden
+        hidden = self.body(self.cues(cues, *inputs, addend=hidden, relu=True))
+        return self.select(hidden, level.colour, candidates, cues), hidden

@@ -5,13 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ffx.layouts.candidates import squash
 from ffx.models.lite.layers import PointwiseConvolution
 
 #: The starting value of the learned factor from the predicted error's logarithm to a logit.
 _INITIAL_GAIN = 1.6
-#: The distribution's shape lies between 0 and this.
-_MAX_SHAPE = 4.0
 
 
 class ErrorDistribution(NamedTuple):
@@ -28,7 +25,7 @@ class ErrorDistribution(NamedTuple):
 
 
 class ErrorHead(nn.Module):
-    """Predicts the `ErrorDistribution` of the full-size stage, in that stage's layout."""
+    """Predicts what turns the full-size stage's expected error into an `ErrorDistribution`."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -36,9 +33,6 @@ class ErrorHead(nn.Module):
         self.shape = PointwiseConvolution(channels, 1)
         self.shape_by_error = nn.Parameter(torch.zeros(2))
 
-    def forward(self, hidden: Tensor, error: Tensor, spread: Tensor) -> ErrorDistribution:
-        """Takes the half-size features, and the full-size stage's error and spread."""
-        log_error, (by_error, by_spread) = error.log(), self.shape_by_error
-        shape = self.shape(hidden).repeat(1, 1, 4, 1)
-        shape = shape + by_error * log_error + by_spread * squash(spread)
-        return ErrorDistribution(-self.gain * log_error, _MAX_SHAPE * shape.sigmoid())
+    def forward(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """From the half-size features, the shape and coefficients of `error_distribution`."""
+        return self.shape(hidden), torch.cat([self.gain[None], self.shape_by_error])

@@ -5,13 +5,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ffx import ops
-from ffx.models.lite.layers import Convolution
+from ffx.ops.scan import scan_columns
 
+#: A head predicts so many ways in which to weight a pixel's neighbours, from local to wide.
+SUPPORTS = 2
 #: A head's outputs are multiplied by this, so that gates reach 0 or 1 in fewer steps.
-_LOGIT_SCALE = 2.0
-#: A head's first weights are shrunk by this, so that its gates start near their biases.
-_INITIAL_WEIGHT_SCALE = 0.3
+LOGIT_SCALE = 2.0
 #: Every pixel has at least this weight, so that a sum of weights is never zero.
 _MIN_WEIGHT = 1e-4
 
@@ -28,6 +27,12 @@ class Support(NamedTuple):
     right_logit: Tensor
     down_logit: Tensor
 
+    @classmethod
+    def from_head(cls, head: Tensor) -> "Support":
+        """From the first 3·`SUPPORTS` channels of a layer's output."""
+        weight, right, down = (LOGIT_SCALE * head[:, : 3 * SUPPORTS]).chunk(3, 1)
+        return cls(weight.sigmoid() + _MIN_WEIGHT, right, down)
+
     def last(self) -> "Support":
         """The last of the G alone."""
         return Support._make(part[:, -1:] for part in self)
@@ -41,32 +46,8 @@ class Support(NamedTuple):
         values = torch.cat([torch.ones_like(values[:, :1]), values], 1)
         sums = (self.weight[:, :, None] * values[:, None]).flatten(1, 2)
         down = self.down_logit.sigmoid()
-        sums = ops.scan_columns(sums, down)
-        sums = ops.scan_columns(sums.mT, self.right_logit.sigmoid().mT).mT
-        sums = ops.scan_columns(sums, down).unflatten(1, (self.weight.shape[1], -1))
+        sums = scan_columns(sums, down)
+        sums = scan_columns(sums.mT, self.right_logit.sigmoid().mT).mT
+        sums = scan_columns(sums, down).unflatten(1, (self.weight.shape[1], -1))
         total, sums = sums.split([1, values.shape[1] - 1], 2)
         return sums * total.reciprocal(), total[:, :, 0]
-
-
-class SupportHead(Convolution):
-    """Predicts a `Support`, and `extra` more planes.
-
-    Args:
-        gate_logits: for each way of weighting, the logit that its gates start from. A gate of g
-            lets a value reach about 1 / (1 − g) pixels.
-    """
-
-    def __init__(self, inputs: int, gate_logits: tuple[float, ...], extra: int = 0) -> None:
-        count = len(gate_logits)
-        super().__init__(inputs, 3 * count + extra)
-        self.sizes = [count, count, count, extra]
-        assert self.bias is not None
-        with torch.no_grad():
-            self.weight *= _INITIAL_WEIGHT_SCALE
-            self.bias.zero_()[count : 3 * count] = torch.tensor(2 * gate_logits) / _LOGIT_SCALE
-
-    def predict(self, features: Tensor) -> tuple[Support, Tensor]:
-        weight, right, down, extra = (_LOGIT_SCALE * self(features, relu=False)).split(
-            self.sizes, 1
-        )
-        return Support(weight.sigmoid() + _MIN_WEIGHT, right, down), extra
