@@ -15,8 +15,8 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 include(third_party/dependencies.cmake)
 
 # Each family is a folder of csrc/, with params.h, bind.cpp and kernels.h.
-set(FFX_FAMILIES candidates correlation dense image lens nerf patches photometric scan scene sgm
-                 stages temporal tof volumes)
+set(FFX_FAMILIES candidates correlation dense frames image lens nerf patches photometric scan scene
+                 sgm stages temporal tof volumes)
 
 add_library(ffx_options INTERFACE)
 target_include_directories(ffx_options INTERFACE csrc)

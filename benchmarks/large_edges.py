@@ -9,7 +9,7 @@ from comparison import add_model_options, models, print_table, relative_error
 from torch import Tensor
 
 from ffx import Fuser, sim
-from ffx.image.filters import window_max
+from ffx.core.grids import window_max
 from ffx.models.planar import DEPTH_TOLERANCE
 
 RIG = sim.make_rig((4032, 3024), focal=3600, tof_scale=1 / 16)

@@ -17,7 +17,7 @@ import workloads
 from torch import Tensor
 
 import ffx
-from ffx.image.filters import window_max
+from ffx.core.grids import window_max
 
 SENSORS = {"stereo+tof": ("wide", "tof"), "stereo": ("wide",), "tof": ("tof",)}
 #: A stream has settled after so many frames.

@@ -10,6 +10,7 @@ namespace ffx {
 void bind_candidates(py::module_&);
 void bind_correlation(py::module_&);
 void bind_dense(py::module_&);
+void bind_frames(py::module_&);
 void bind_image(py::module_&);
 void bind_lens(py::module_&);
 void bind_nerf(py::module_&);
@@ -80,6 +81,7 @@ PYBIND11_MODULE(_native, module) {
   bind_candidates(module);
   bind_correlation(module);
   bind_dense(module);
+  bind_frames(module);
   bind_image(module);
   bind_lens(module);
   bind_nerf(module);

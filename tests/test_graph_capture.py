@@ -109,7 +109,7 @@ def captured(monkeypatch):
         caching.append(torch.is_autocast_cache_enabled())
         return call(), lambda: None
 
-    monkeypatch.setattr(stream, "_reading_waits", lambda _: True)
+    monkeypatch.setattr(stream, "reading_waits", lambda _: True)
     monkeypatch.setattr(stream, "_capture", capture)
     return caching
 

@@ -10,7 +10,6 @@ import torch
 from torch.nn import functional
 
 from ffx import Fuser, match_stereo, ops, sim, upsample_depth
-from ffx.fusion.confidence import depth_probability
 from ffx.geometry.lens import pixel_grid
 from ffx.image.pyramid import ImagePyramid
 from ffx.layouts.subpixels import unstack_subpixels
@@ -19,7 +18,7 @@ from ffx.models.lite.evidence import RAW_SGM, gather_evidence
 from ffx.models.planar.network import PlanarNetwork
 from ffx.models.planar.photo_evidence import gather_photo_evidence
 from ffx.models.planar.uncertainty import ErrorDistribution
-from ffx.ops.fused import fit_planes, upsample_planes
+from ffx.ops.fused import fit_planes, relative_probability, upsample_planes
 from ffx.rendering import RenderedScene, scenes_in
 from ffx.rendering.boards import with_board
 from ffx.training import Recipe, Trainer
@@ -74,8 +73,7 @@ def test_a_plane_is_carried_across_a_hole_and_stops_at_a_gate(real_device):
     open_gates = torch.full_like(x, 6.0)
     head = torch.stack([open_gates.where(~hole, -20), open_gates.where(x != 79, -20), open_gates])
     disparity, head = truth.where(~hole, truth + 1)[None, None], head.repeat_interleave(2, 0)[None]
-    span = disparity.amin()[None], disparity.amax()[None]
-    planes, cues = fit_planes(disparity, *span, head, disparity, stride=2)
+    planes, cues = fit_planes(disparity, head, disparity, stride=2)
     assert (planes[:, :2] - truth).abs().max() < 0.05
     assert planes[0, 2:, 30, 70].tolist() == pytest.approx([0.15, 0.15, -0.1, -0.1], abs=1e-3)
     assert cues[:, :2].max() < 0.1  # the ridge alone leaves a squashed residual of 0.07
@@ -195,14 +193,16 @@ def test_a_registered_map_gives_hints_on_its_pixels_centres_with_its_noise():
 
 def test_the_probability_of_depth_adds_the_calibrations_error():
     disparity = torch.tensor([[10.0, 100.0]])
-    median_of_3_px = ErrorDistribution(torch.full((1, 2), -2 * math.log(3)), torch.full((1, 2), 2))
-    found = depth_probability(disparity, median_of_3_px, None)
+    median_of_3_px = ErrorDistribution(
+        torch.full((1, 2), -2 * math.log(3)), torch.full((1, 2), 2.0)
+    )
+    found = relative_probability(disparity, *median_of_3_px, None, 0.03)
     assert found[0].tolist() == pytest.approx([1 / 101, 1 / 2])
     exact = median_of_3_px._replace(logit=torch.full((1, 2), 50.0))
     # The tolerance at 100 pixels is then one standard deviation.
-    assert depth_probability(disparity, exact, torch.tensor(3.0))[0, 1] == pytest.approx(
-        0.68, abs=0.04
-    )
+    assert relative_probability(disparity, *exact, torch.tensor([3.0]), 0.03)[
+        0, 1
+    ] == pytest.approx(0.68, abs=0.04)
 
 
 @pytest.fixture(scope="module")

@@ -155,7 +155,7 @@ def captures(monkeypatch, real_device):
         made.append(device)
         return (on_cuda if device.type == "cuda" else traced)(call, device)
 
-    monkeypatch.setattr(stream, "_reading_waits", lambda _: True)
+    monkeypatch.setattr(stream, "reading_waits", lambda _: True)
     monkeypatch.setattr(stream, "_capture", capture)
     return made
 
@@ -223,7 +223,7 @@ def test_a_pool_reuses_only_what_nothing_refers_to():
 def test_frames_leave_nothing_behind(frames):
     def memory_in_use():
         gc.collect()
-        pool = sum(block.nbytes for block in fuser._stream._pool._blocks)
+        pool = sum(block.nbytes for block in fuser._stream.pool._blocks)
         return pool, sum(type(thing) in (torch.Tensor, np.ndarray) for thing in gc.get_objects())
 
     fuser, counts = Fuser(RIG, model="sgm"), []

@@ -10,12 +10,12 @@ import pytest
 import torch
 
 from ffx import Camera, Fuser, sim
+from ffx.core.grids import window_max
 from ffx.fusion.temporal import filter as temporal_filter
 from ffx.fusion.temporal import steady
 from ffx.fusion.temporal.odometry import measure_odometry
 from ffx.geometry import Rig
 from ffx.geometry.camera import pinhole
-from ffx.image.filters import window_max
 from ffx.image.pyramid import ImagePyramid
 
 CAMERA = Camera((128, 96), pinhole(120, 120, 63.5, 47.5), [0.05, 0, 0, 0, 0])

@@ -23,7 +23,17 @@ void bind_patches(py::module_& module) {
 
   def_kernel(module, "track_patches", [](const Arguments& a) {
     const Patches patches = parse_patches(a);
-    return TrackPatches{patches, a.tensor<float>("tracks", {patches.source_xy.size[0], 6})};
+    return TrackPatches{patches, a.tensor<float>("tracks", {patches.source_xy.size[0], 6}), {}, {}};
+  });
+
+  def_kernel(module, "track_level", [](const Arguments& a) {
+    const Patches patches = parse_patches(a);
+    const int count = patches.source_xy.size[0];
+    return TrackPatches{patches,
+                        {},
+                        a.tensor<float>("shift", {2, count}),
+                        a.tensor<float>("quality", {4, count}),
+                        a.number("factor", 1, 1 << 16)};
   });
 }
 

@@ -19,6 +19,9 @@ struct ScoreShifts : Patches {
 // Lucas-Kanade tracking of 16 × 16 patches, invariant to gain and bias.
 struct TrackPatches : Patches {
   View<float, 2> tracks;  // (N, 6): x, y, correlation, and xx, xy, yy of the structure tensor
+  // Or else the results of `track_level`, whose positions are in pixels `factor` times smaller.
+  View<float, 2> shift, quality;
+  int factor = 1;
 };
 
 }  // namespace ffx

@@ -38,12 +38,24 @@ struct TrackKernel : TrackPatches {
   FFX_INLINE void report(int patch, const float (&track)[6]) const {
     if (team_offset() != 0) return;
     FFX_UNROLL
-    for (int i = 0; i < 6; ++i) tracks.row(patch)[i] = track[i];
+    for (int i = 0; i < 6; ++i) {
+      if (tracks.data) {
+        tracks.row(patch)[i] = track[i];
+      } else if (i < 2) {
+        shift.row(i)[patch] = (track[i] - on_level(target_xy.row(patch)[i])) * factor;
+      } else {
+        quality.row(i - 2)[patch] = track[i];
+      }
+    }
+  }
+
+  FFX_INLINE float on_level(float position) const {
+    return factor == 1 ? position : (position + 0.5f) / factor - 0.5f;
   }
 
   FFX_INLINE void operator()(int patch) const {
     const float lost[6] = {kNaN, kNaN, kNaN, kNaN, kNaN, kNaN};
-    const float* from = source_xy.row(patch);
+    const float from[] = {on_level(source_xy.row(patch)[0]), on_level(source_xy.row(patch)[1])};
     const int left = pixel_before(from[0]) - (kSide / 2 - 1);
     const int top = pixel_before(from[1]) - (kSide / 2 - 1);
     if (!window_fits(source, left - 1, top - 1, kSide + 2)) return report(patch, lost);
@@ -67,7 +79,8 @@ struct TrackKernel : TrackPatches {
     const float per_determinant = 1.f / ((xx + damping) * (yy + damping) - xy * xy);
 
     const float inset_x = from[0] - left, inset_y = from[1] - top;
-    float x = target_xy.row(patch)[0] - inset_x, y = target_xy.row(patch)[1] - inset_y;
+    float x = on_level(target_xy.row(patch)[0]) - inset_x;
+    float y = on_level(target_xy.row(patch)[1]) - inset_y;
     float correlation = 0.f;
     FFX_NO_UNROLL
     for (int step = 0; step < kIterations; ++step) {
@@ -96,7 +109,7 @@ struct TrackKernel : TrackPatches {
 
 template <>
 void run(const TrackPatches& p, const Launch& launch) {
-  for_each_team(launch, p.tracks.size[0], TrackKernel{p});
+  for_each_team(launch, p.source_xy.size[0], TrackKernel{p});
 }
 
 }  // namespace ffx::FFX_BACKEND

@@ -201,8 +201,7 @@ FitPlanes parse_fit_planes(const Arguments& a) {
   return {grid.aggregation(0, kMoments, kSupports * kMoments + context.size[1]),
           grid.input("disparity", 1),
           context,
-          grid.per_image("low"),
-          grid.per_image("high"),
+          a.tensor<float>("ranges", {grid.batch, grid.height + 1, 2}),
           parse_stride(a),
           grid.output("planes", 3 * kSupports),
           grid.output("cues", 3 * kSupports + context.size[1])};

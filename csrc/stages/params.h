@@ -85,7 +85,8 @@ struct Aggregation {
 
 struct FitPlanes : Aggregation {
   Input disparity, context;
-  const float *low, *high;
+  View<float, 3>
+      ranges;  // scratch (B, 1 + h, 2): the least and the greatest of a map, and of each row
   int stride;
   Output planes, cues;
 };

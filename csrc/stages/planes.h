@@ -14,10 +14,28 @@ struct Centred {
 
   template <class At>
   FFX_INLINE Centred(const FitPlanes& p, At at, int b, int row) {
-    centre = (p.low[b] + p.high[b]) / 2;
+    centre = (p.ranges.row(b, 0)[0] + p.ranges.row(b, 0)[1]) / 2;
     x = to_float(at.columns()) - (at.width - 1) / 2.f;
     y = splat(row - (p.disparity.size[2] - 1) / 2.f);
     d = at.load(p.disparity.row(b, 0, row)) - centre;
+  }
+};
+
+// A group takes one map.
+struct RangesKernel : FitPlanes {
+  static FFX_INLINE void find_range(const float* values, int count, float* range) {
+    float low = kHuge, high = -kHuge;
+    for (int i = 0; i < count; ++i) low = min(values[i], low), high = max(values[i], high);
+    range[0] = low, range[1] = high;
+  }
+
+  FFX_INLINE void operator()(const Group& group) const {
+    const int b = group.index, height = disparity.size[2];
+    group.each(height, [&](int y) FFX_LAMBDA {
+      find_range(disparity.row(b, 0, y), disparity.size[3], ranges.row(b, 1 + y));
+    });
+    group.each(1,
+               [&](int) FFX_LAMBDA { find_range(ranges.row(b, 1), 2 * height, ranges.row(b, 0)); });
   }
 };
 
@@ -99,6 +117,7 @@ struct UpsamplePlanesKernel : UpsamplePlanes {
 
 template <>
 void run(const FitPlanes& p, const Launch& launch) {
+  for_each_group(launch, p.disparity.size[0], 0, RangesKernel{p});
   for_each_pixel_in(launch, p.disparity.size, MomentsKernel{p});
   aggregate(p, launch);
   for_each_pixel_in(launch, p.disparity.size, SolvePlanesKernel{p});

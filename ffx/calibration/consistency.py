@@ -14,7 +14,6 @@ from torch.nn import functional
 from ffx.calibration.control_points import default_wrap_count
 from ffx.calibration.observations import Observations, Rectified, without_tof_offset
 from ffx.calibration.report import CalibrationResult
-from ffx.calibration.robust_fit import MIN_PATCH_NOISE
 from ffx.calibration.rows import (
     MAX_MATCHED_PIXELS,
     MIN_CORRELATION,
@@ -24,6 +23,7 @@ from ffx.calibration.rows import (
 from ffx.image.patches import patch_grid, track
 from ffx.image.pyramid import ImagePyramid
 from ffx.models.semi_global import DisparityMap
+from ffx.ops.fused.tracks import MIN_PATCH_NOISE
 from ffx.tof.points import TofPoints
 
 # Unless an origin is given, these are round values.

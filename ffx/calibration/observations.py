@@ -72,12 +72,16 @@ class Observations:
         rectifier = Rectifier.planned(
             self.rig, optics, lambda: main_camera(self.rig, calibration), points, plan
         )
-        views = rectifier.views_for(optics)
+        return self.resample(rectifier.views, rectifier.views_for(optics), points)
+
+    def resample(
+        self, layout: Rectification, views: DeviceViews, points: TofPoints | None
+    ) -> "Rectified":
+        """`rectify` into given views, for points whose offset has been subtracted."""
         pair = Pair(
             ImagePyramid(*views.main.sample(self.main)), ImagePyramid(*views.wide.sample(self.wide))
         )
-        coarse = coarse_match(pair, _MAX_COARSE_DISPARITY)
-        return Rectified(rectifier.views, views, pair, coarse, points)
+        return Rectified(layout, views, pair, coarse_match(pair, _MAX_COARSE_DISPARITY), points)
 
 
 class Rectified(NamedTuple):

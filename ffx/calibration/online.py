@@ -17,6 +17,7 @@ from ffx.calibration.tracking_views import TrackingViews
 from ffx.core.plan import NO_PLAN, Plan
 from ffx.image.patches import track
 from ffx.image.pyramid import ImagePyramid
+from ffx.ops.fused import whitening
 from ffx.tof import TofFrame
 from ffx.tof.points import TofPoints
 
@@ -118,7 +119,7 @@ class _Frame:
                 predicted = view.project(control.points)[0]
             guess = predicted + (offset_jacobian * parameters[TOF_OFFSET].float() + shift).T
             moved, quality = track(self.wide, rectified_main, factor, wide_xy, guess)
-            whiten = robust_fit.whitening(quality, control.sigma / factor) / factor
+            whiten = whitening(quality, control.sigma, factor)
             found = quality[0] > _MIN_CORRELATION
             fit = robust_fit.fit(jacobian, moved + shift, whiten, found, parameters, prior_mean)
             parameters = fit.parameters.nan_to_num(0).clamp(-_PARAMETER_CLAMP, _PARAMETER_CLAMP)

@@ -10,8 +10,8 @@ from torch.nn import functional
 from ffx.calibration.rows import vertical_disparity
 from ffx.geometry.optics import Optics
 from ffx.image.pyramid import ImagePyramid
-from ffx.image.raster import rasterise
 from ffx.io import Snapshot, colourise
+from ffx.ops.fused import rasterise
 from ffx.rectification import Rectification
 from ffx.tof import decode_tof
 from ffx.tof.points import TofPoints
@@ -81,7 +81,7 @@ def _tof_overlay(snapshot: Snapshot, pyramid: ImagePyramid) -> Tensor:
     xy, depth = Optics.from_camera(main, main, device).project(points.positions())
     photo, factor = _panel(pyramid), pyramid.factor_within(_PANEL_PIXELS)
     cell = math.ceil(_SPLAT_SIZE * points.pitch * main.focal / factor)
-    cells = rasterise(xy, -depth, depth[None], pyramid.shape(factor * cell), factor * cell)[0]
+    cells = rasterise(xy, -depth, depth[None], *pyramid.shape(factor * cell), factor * cell)[0]
     height, width = photo.shape[:2]
     seen = cells.repeat_interleave(cell, 0).repeat_interleave(cell, 1)[:height, :width]
     return torch.where(seen.isnan()[..., None], photo, photo // 2 + colourise(seen).to(device) // 2)

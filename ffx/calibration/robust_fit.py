@@ -12,16 +12,6 @@ from ffx import ops
 # These are round values; none is derived from a measurement.
 #: Neighbouring patches overlap, so about this many share each error.
 _OVERLAP = 4.0
-#: How many of a patch's pixels have independent noise.
-_INDEPENDENT_PIXELS = 30.0
-#: Interpolation and perspective leave this error in any track, in pixels.
-_MIN_SIGMA = 0.1
-#: The floor on 1 − correlation, so that no patch is taken to be free of noise.
-MIN_PATCH_NOISE = 0.003
-#: Noise alone adds to both eigenvalues of a patch's structure tensor. So these fractions of their
-#: mean and of the noise are subtracted, down to the floor below.
-_SPURIOUS_OF_MEAN, _SPURIOUS_OF_NOISE = 0.04, 0.1
-_MIN_EIGENVALUE = 1e-5
 #: The number of reweightings. It is fixed, because a test for convergence would wait for the GPU.
 _ITERATIONS = 5
 #: The robust loss's squared scale is this multiple of the median squared Mahalanobis residual,
@@ -45,33 +35,6 @@ class Fit:
     covariance: Tensor
     residual: Tensor
     mahalanobis: Tensor
-
-
-def whitening(quality: Tensor, sigma_x: Tensor) -> Tensor:
-    """Entries xx, xy and yy (3, N) of an upper triangular W, where WᵀW is a track's precision Λ.
-
-    A track's covariance is its noise times the inverse of the patch's structure tensor. So a patch
-    fixes its position only across its edges, and only as well as it correlates.
-
-    Args:
-        quality: (4, N), the correlation and the structure tensor, as `track` returns them.
-        sigma_x: (N,), the standard deviation of the predicted x, in pixels.
-    """
-    correlation, xx, xy, yy = quality
-    noise = (1 - correlation).clamp_min(MIN_PATCH_NOISE)
-    # The structure tensor's eigenvalues are mean ± radius.
-    mean, radius = (xx + yy) / 2, torch.hypot((xx - yy) / 2, xy).clamp_min(1e-9)
-    spurious = _SPURIOUS_OF_MEAN * mean + _SPURIOUS_OF_NOISE * noise
-
-    def variance(eigenvalue: Tensor) -> Tensor:
-        structure = (eigenvalue - spurious).clamp_min(_MIN_EIGENVALUE)
-        return 2 * noise / (_INDEPENDENT_PIXELS * structure) + _MIN_SIGMA**2
-
-    across, along = variance(mean + radius), variance(mean - radius)
-    middle, anisotropy = (across + along) / 2, (across - along) / (2 * radius)
-    var_y, cov = middle - anisotropy * (xx - yy) / 2, anisotropy * xy
-    x_weight = (across * along / var_y + sigma_x.square()).rsqrt()
-    return torch.stack([x_weight, -x_weight * cov / var_y, var_y.rsqrt()])
 
 
 def fit(

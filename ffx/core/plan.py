@@ -24,6 +24,7 @@ class Plan:
 
     Attributes:
         headroom: whether decisions should leave room for the scene to change.
+        is_deferred: whether this frame must read nothing from the device.
         checks: in a deferred frame, a 0-d bool for each decision so far: whether it is still valid.
     """
 
@@ -41,7 +42,7 @@ class Plan:
             deferred: whether to collect the checks in `checks`, and read nothing from the device.
                 Otherwise each is read at once, and a decision that fails its check is made again.
         """
-        self._deferred = deferred
+        self.is_deferred = deferred
         self._used: set[str] = set()
         self.checks: list[Tensor] = []
 
@@ -71,12 +72,12 @@ class Plan:
             earlier: T = self._decisions[name]
             if is_valid is None:
                 return earlier
-            if self._deferred:
+            if self.is_deferred:
                 self.checks.append(is_valid(earlier))
                 return earlier
             if is_valid(earlier):
                 return earlier
-        elif self._deferred:
+        elif self.is_deferred:
             raise MissingDecisionError(name)
 
         for unused in self._decisions.keys() - self._used:

@@ -9,10 +9,7 @@ from torch.nn import functional
 from ffx.calibration.consistency import MAX_FAR_WRAPS, unwrap_by_coarse_match
 from ffx.calibration.hypothesis import Hypothesis
 from ffx.calibration.observations import without_tof_offset
-from ffx.image.filters import window_max
-from ffx.image.raster import cell_index
-from ffx.models.planar import DEPTH_TOLERANCE
-from ffx.models.planar.uncertainty import ErrorDistribution
+from ffx.core.grids import cell_index, window_max
 
 # These are round values; none is derived or taken from a paper.
 #: Confidence halves where calibration's standard deviation is this share of the depth. The depth
@@ -22,8 +19,6 @@ _DEPTH_TOLERANCE = 0.05
 _MEDIAN_SAMPLES, _MIN_MEDIAN_STRIDE = 20_000, 8
 #: Keeps the odds against the calibration finite where the median disparity is near zero.
 _MAX_ODDS = 1e6
-#: The odds that a Gaussian error exceeds t are about this times (σ / t)², for t from σ / 2 to 2σ.
-_GAUSSIAN_ODDS = 0.4
 
 #: An uncalibrated lens is assumed to shift the image by this share of its longer side.
 _UNKNOWN_SHIFT = 0.01
@@ -60,26 +55,6 @@ def depth_confidence(disparity: Tensor, confidence: Tensor, uncertainty: Tensor 
     relative_error = uncertainty.nan_to_num(0) / (_DEPTH_TOLERANCE * median)
     calibration_odds = relative_error.square().clamp_max(_MAX_ODDS)
     return odds_for.div_(torch.addcmul(odds_for, confidence, calibration_odds - 1).add_(1))
-
-
-def depth_probability(
-    disparity: Tensor, error: ErrorDistribution, uncertainty: Tensor | None
-) -> Tensor:
-    """The probability (H, W) that depth is within `DEPTH_TOLERANCE` of the truth.
-
-    The odds against the match and those against the calibration are added.
-
-    Args:
-        uncertainty: the standard deviation that calibration adds to disparity, in pixels.
-    """
-    tolerance = DEPTH_TOLERANCE * disparity
-    odds = error.logit_within(tolerance).neg_().exp_()
-    if uncertainty is not None:
-        odds.add_(
-            tolerance.square_().reciprocal_()
-            * (_GAUSSIAN_ODDS * uncertainty.nan_to_num(0).square())
-        )
-    return odds.add_(1).reciprocal_()
 
 
 def penalise_edges(depth: Tensor, confidence: Tensor, unaligned: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """What every stage of the pipeline is given for one frame, and what the pipeline returns."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from ffx.core.plan import Plan
 from ffx.fusion.sensor_selection import History, Source
 from ffx.fusion.temporal import DepthHistory
 from ffx.geometry import Rig
+from ffx.geometry.optics import Optics
 from ffx.models import StereoModel
 from ffx.tof.inputs import TofData
 
@@ -84,6 +86,8 @@ class Fused(NamedTuple):
     Attributes:
         history, prior: what the next frame starts from.
         repeatable: whether later frames may follow this frame's plan.
+        may_conflict: see `SensorSelection`.
+        optics: main's in this frame, if they are at hand.
         depth_history: what the next frame's depth is steadied with, if the stream does that.
     """
 
@@ -95,4 +99,23 @@ class Fused(NamedTuple):
     history: History
     prior: Prior
     repeatable: bool = True
+    may_conflict: bool = False
+    optics: Optics | None = None
     depth_history: DepthHistory | None = None
+
+    @property
+    def is_routine(self) -> bool:
+        """Whether stereo was used, and the frame needed no remedy of any kind."""
+        is_remedied = self.reason or self.history.far or self.history.drifted
+        return self.source.startswith("stereo") and self.repeatable and not is_remedied
+
+    def discarded_unless(self, is_good: Tensor, earlier: Prior) -> "Fused":
+        """Without depth, and leaving no trace for the next frame, unless a 0-d bool is true."""
+        if self.depth_history:
+            self.depth_history.discard_unless(is_good)
+        pairs = zip(self.prior, earlier, strict=True)
+        return self._replace(
+            depth=self.depth.where(is_good, math.nan),
+            confidence=self.confidence.where(is_good, 0),
+            prior=Prior(*(new.where(is_good, old) for new, old in pairs)),
+        )

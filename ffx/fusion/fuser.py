@@ -1,8 +1,9 @@
 """`Fuser`, which takes a rig's frames from the user and runs the pipeline on them as a stream."""
 
 import time
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -15,9 +16,10 @@ from ffx.core.files import PathLike
 from ffx.core.inputs import Array, Device, as_tensor, channels_last, frames_of
 from ffx.core.plan import NO_PLAN, Plan
 from ffx.fusion.frame import Frame, Fused, Inputs, Settings
+from ffx.fusion.holding import Held, HeldPlan, KeyFrames, execute_held, hold
 from ffx.fusion.pipeline import execute, execute_until_matching, steady_in_time
 from ffx.fusion.sensor_selection import History, Source
-from ffx.fusion.stream import Stream
+from ffx.fusion.stream import Stream, reading_waits, signature_of
 from ffx.fusion.temporal import DepthHistory
 from ffx.geometry import Rig
 from ffx.geometry.camera import spacing
@@ -29,6 +31,9 @@ from ffx.tof.inputs import as_tof, as_tof_batch, check_amplitude_scale
 #: No camera may lie further from main than this many metres. It is a round value that is above any
 #: likely rig's, and below a phone's baseline in millimetres, so it catches that wrong unit.
 MAX_SPACING = 8.0
+
+#: What a frame leaves on the device for the next one.
+State = tuple[Prior, DepthHistory | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +119,7 @@ class Fuser:
 
     _prior: Prior | None
     _depth_history: DepthHistory | None
+    _key_plan: tuple[Hashable, Plan] | None
 
     def __init__(
         self,
@@ -136,6 +142,9 @@ class Fuser:
             rig, load_model(model, weights), amplitude_scale, repair, temporal
         )
         self._stream: Stream[Fused] = Stream(wait, self._settings.replayable)
+        self._held_stream: Stream[tuple[Fused, Tensor] | None] = Stream(
+            wait, self._settings.replayable, self._stream.pool
+        )
         self.reset()
 
     @property
@@ -151,7 +160,9 @@ class Fuser:
     def reset(self) -> None:
         """Forgets earlier frames, so that the next is treated as a new stream's first."""
         self._history, self._prior, self._depth_history = History(self.rig), None, None
+        self._key_frames, self._key_plan = KeyFrames(), None
         self._stream.reset()
+        self._held_stream.reset()
 
     def __call__(
         self, main: Array | None, wide: Array | None = None, tof: Array | TofDepth | None = None
@@ -245,49 +256,84 @@ class Fuser:
 
         return checked("main", main), None if wide is None else checked("wide", wide)
 
+    @torch.no_grad()
     def _fuse(self, inputs: Inputs) -> FusionResult:
         seconds: dict[str, float] = {}
-        history, device = self._history, inputs.main.device
-
-        def step(inputs: Inputs, state: tuple[Prior, DepthHistory | None], plan: Plan) -> Fused:
-            frame = Frame(inputs, self._settings, history, state[0], plan, seconds)
-            fused = execute(frame)
-            return steady_in_time(frame, fused, state[1]) if self._settings.temporal else fused
-
+        began, device = time.perf_counter(), inputs.main.device
         prior = self._prior or Prior.factory(self.rig.camera("main").floating, device)
-        prior, depth_history = tree_map_only(
-            Tensor, lambda part: part.to(device), (prior, self._depth_history)
-        )
-        mode = history.plan_key, isinstance(inputs.tof, TofDepth) and inputs.tof.radial
-        began = time.perf_counter()
-        with torch.no_grad():
-            fused, plan_fitted = self._stream(step, inputs, (prior, depth_history), mode)
-        depth, confidence = fused.depth, fused.confidence
+        state = tree_map_only(Tensor, lambda part: part.to(device), (prior, self._depth_history))
+        mode = self._history.plan_key, isinstance(inputs.tof, TofDepth) and inputs.tof.radial
+        signature = mode, signature_of(inputs)
+
+        fused = None
+        if key := self._key_frames.key_for(signature):
+            fused = self._fuse_held(inputs, state, mode, *key, seconds)
+            self._key_frames.report(has_fitted=fused is not None)
+        if fused is None:
+            fused = self._fuse_whole(inputs, state, mode, seconds)
+            # Without waiting, a frame that the key frame does not fit could not be done again.
+            if self._settings.temporal and self._stream.wait and fused.is_routine:
+                self._key_frames.offer(signature, partial(self._hold, inputs, fused, signature))
+
         self._history, self._prior = fused.history, fused.prior
         self._depth_history = fused.depth_history
-        if plan_fitted is not None:
-            # The host does not know yet whether the plan fitted, so the device discards the frame.
-            depth, confidence = (
-                depth.where(plan_fitted, torch.nan),
-                confidence.where(plan_fitted, 0),
-            )
-            self._prior = Prior(
-                *(new.where(plan_fitted, old) for new, old in zip(fused.prior, prior, strict=True))
-            )
-            if fused.depth_history:
-                fused.depth_history.discard_unless(plan_fitted)
-        if not fused.repeatable:
-            self._stream.reset()
-        seconds = seconds or {"graph": time.perf_counter() - began}
         return FusionResult(
-            depth,
-            confidence,
+            fused.depth,
+            fused.confidence,
             fused.source,
-            seconds,
+            seconds or {"graph": time.perf_counter() - began},
             fused.reason,
             fused.history.rig,
             fused.calibration,
         )
+
+    def _fuse_whole(
+        self, inputs: Inputs, state: State, mode: Hashable, seconds: dict[str, float]
+    ) -> Fused:
+        history = self._history
+
+        def step(inputs: Inputs, state: State, plan: Plan) -> Fused:
+            frame = Frame(inputs, self._settings, history, state[0], plan, seconds)
+            fused = execute(frame)
+            return steady_in_time(frame, fused, state[1]) if self._settings.temporal else fused
+
+        fused, plan_fitted = self._stream(step, inputs, state, mode)
+        if not fused.repeatable:
+            self._stream.reset()
+        # The host does not know yet whether the plan fitted, so the device discards the frame.
+        return fused if plan_fitted is None else fused.discarded_unless(plan_fitted, state[0])
+
+    def _fuse_held(
+        self,
+        inputs: Inputs,
+        state: State,
+        mode: Hashable,
+        key: HeldPlan,
+        held: Held,
+        seconds: dict[str, float],
+    ) -> Fused | None:
+        """The frame under a key frame's calibration; None if that does not fit it."""
+        history = self._history
+
+        def step(
+            inputs: Inputs, state: tuple[Prior, DepthHistory, Held], plan: Plan
+        ) -> tuple[Fused, Tensor] | None:
+            frame = Frame(inputs, self._settings, history, state[0], plan, seconds)
+            found = execute_held(frame, key, state[2])
+            return found and (steady_in_time(frame, found[0], state[1]), found[1])
+
+        found, _ = self._held_stream(step, inputs, (*state, held), (mode, key))
+        return found[0] if found and found[1] else None
+
+    def _hold(
+        self, inputs: Inputs, fused: Fused, signature: Hashable
+    ) -> tuple[HeldPlan, Held] | None:
+        # Each new decision costs a new graph on CUDA, so there they leave room.
+        if self._key_plan is None or self._key_plan[0] != signature:
+            self._key_plan = signature, Plan(headroom=reading_waits(inputs.main.device))
+        plan = self._key_plan[1]
+        plan.start_frame()
+        return hold(Frame(inputs, self._settings, fused.history, fused.prior, plan, {}), fused)
 
 
 def _check_spacing(rig: Rig) -> None:

@@ -9,18 +9,17 @@ from torch import Tensor
 from ffx.calibration.observations import Rectified
 from ffx.core.plan import Plan
 from ffx.fusion.phase_unwrapping import unwrap_with_stereo
-from ffx.image.raster import cell_index
 from ffx.models import Hints, Pair
 from ffx.models.semi_global import (
     CANDIDATE_STEP,
+    ROUNDING_CANDIDATES,
     fallback_range,
     measure_range,
     read_range,
     robust_range,
 )
-from ffx.rectification.device_views import DeviceViews
+from ffx.ops.fused import project_points
 from ffx.rectification.rectifier import HIGH_TOF_CONFIDENCE
-from ffx.tof.points import TofPoints
 
 # These are round values; none is derived or taken from a paper.
 #: By how many pixels the disparity range exceeds the ToF's disparities.
@@ -29,13 +28,6 @@ _TOF_PADDING = 3
 _RANGE_HEADROOM = 0.2
 #: A stream keeps its typical disparity while the hints' median is within this share of it.
 _MAX_TYPICAL_CHANGE = 0.3
-#: The occlusion test's cells are this share of the points' spacing, so that only parallax brings
-#: two points into one cell.
-_OCCLUSION_CELL_SHARE = 0.6
-#: A point is occluded if its inverse depth is below this share of the largest in its cell.
-_MIN_INVERSE_DEPTH_SHARE = 0.9
-#: The coordinate of the points that pad the hints. It is far outside any image.
-_OUTSIDE = -1e4
 
 
 def pair_and_hints(
@@ -51,8 +43,7 @@ def pair_and_hints(
             points = unwrap_with_stereo(
                 points, unambiguous_range, layout, views, pair, stereo_range, plan
             )
-        focal = layout.main.K[1, 1]
-        hints = tof_hints(points, views, max(points.pitch * focal, 1.0), plan)
+        hints = tof_hints(rectified._replace(points=points), plan)
     if hints:
         confident = hints.disparity.where(hints.confidence > HIGH_TOF_CONFIDENCE, math.nan)
         (low, high), (tof_low, tof_high) = span, robust_range(confident, _TOF_PADDING)
@@ -66,9 +57,16 @@ def for_replay(pair: Pair, hints: Hints | None, plan: Plan) -> tuple[Pair, Hints
     if pair.disparity_range is None:
         found = _planned_range("second disparity range", *measure_range(pair), plan)
         pair = pair.with_range(found or fallback_range(pair))
-    if hints:
+    if hints and hints.typical_disparity is None:
         hints = replace(hints, typical_disparity=_typical_disparity(hints, plan))
     return pair, hints
+
+
+def with_spare_candidates(disparity_range: tuple[float, float]) -> tuple[float, float]:
+    """Raises a range's near end for things that approach, as far as that costs SGM no more time."""
+    low, high = disparity_range
+    needed = high - low + ROUNDING_CANDIDATES
+    return low, high + min(-needed % CANDIDATE_STEP, _RANGE_HEADROOM * abs(high))
 
 
 def _planned_range(
@@ -111,32 +109,28 @@ def _typical_disparity(hints: Hints, plan: Plan) -> float:
     )
 
 
-def visible(xy: Tensor, inverse_depth: Tensor, size: tuple[int, int], pitch: float) -> Tensor:
-    """(N,): which points lie within an image, and are not occluded by a clearly nearer one."""
-    pitch *= _OCCLUSION_CELL_SHARE
-    shape = math.ceil(size[1] / pitch), math.ceil(size[0] / pitch)
-    cell, outside = cell_index(xy, shape, pitch), math.prod(shape)
-    nearest = inverse_depth.new_zeros(outside + 1).scatter_reduce_(0, cell, inverse_depth, "amax")
-    return (cell < outside) & (inverse_depth > _MIN_INVERSE_DEPTH_SHARE * nearest.take(cell))
-
-
-def tof_hints(points: TofPoints, views: DeviceViews, pitch: float, plan: Plan) -> Hints | None:
+def tof_hints(rectified: Rectified, plan: Plan) -> Hints | None:
     """The ToF points in the rectified main view; None if it sees none of them.
 
     The points that it does not see stay as padding, so that the length does not depend on the data.
     """
-    xy, inverse_depth = views.main.project(points.positions())
-    kept = visible(xy, inverse_depth, views.main.size, pitch)
-    if not plan.branch("has hints", kept.any()):
+    layout, views, _, _, points = rectified
+    if points is None:
         return None
-    disparity = views.focal_baseline * inverse_depth
-    return padded_hints(points, kept, xy, disparity, pitch)
-
-
-def padded_hints(
-    points: TofPoints, kept: Tensor, xy: Tensor, disparity: Tensor, pitch: float
-) -> Hints:
-    """Hints for projected points, with padding in place of those that are not `kept`."""
-    values = disparity, disparity * points.sigma / points.distance, points.confidence
-    disparity, sigma, confidence = (part.where(kept, 0) for part in values)
-    return Hints(xy.where(kept[:, None], _OUTSIDE), disparity, sigma, confidence, pitch)
+    pitch = max(points.pitch * layout.main.K[1, 1], 1.0)
+    xy, disparity, sigma, confidence, any_visible = project_points(
+        points.distance,
+        points.sigma,
+        points.confidence,
+        points.origin,
+        points.rays,
+        views.main.pixel_from_base,
+        views.focal_baseline[None],
+        *views.main.size,
+        pitch,
+    )
+    return (
+        Hints(xy, disparity, sigma, confidence, pitch)
+        if plan.branch("has hints", any_visible[0])
+        else None
+    )

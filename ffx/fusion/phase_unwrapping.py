@@ -13,7 +13,7 @@ from ffx.core.maths import falloff
 from ffx.core.plan import Plan
 from ffx.image.patches import correlation_scores
 from ffx.models import Pair
-from ffx.models.semi_global import CANDIDATE_STEP, DisparitySearch
+from ffx.models.semi_global import CANDIDATE_STEP, ROUNDING_CANDIDATES, DisparitySearch
 from ffx.rectification import Rectification
 from ffx.rectification.device_views import DeviceViews
 from ffx.tof.points import TofPoints
@@ -27,8 +27,6 @@ _MAX_WRAPS, _MAX_VOTERS = 12, 8000
 _MIN_DISPARITY, _MIN_COSINE = 0.5, 0.3
 #: The images are matched at no more than this width.
 _MAX_MATCH_WIDTH = 1024
-#: Rounding the range's ends outwards can take this many candidates beyond its length.
-_ROUNDING_CANDIDATES = 3
 #: The error of that match, in its own pixels, and the ToF's relative error besides its noise.
 _MATCH_ERROR, _TOF_RELATIVE_ERROR = 0.4, 0.02
 
@@ -89,7 +87,7 @@ def unwrap_with_stereo(
         return points
 
     # The images are shrunk until the smallest search covers the range.
-    range_factor = math.ceil((high - low) / (CANDIDATE_STEP - _ROUNDING_CANDIDATES))
+    range_factor = math.ceil((high - low) / (CANDIDATE_STEP - ROUNDING_CANDIDATES))
     factor = max(range_factor, math.ceil(pair.width / _MAX_MATCH_WIDTH), 2)
     stereo = DisparitySearch.covering(low, high, factor).reliable_disparity(pair)
 

@@ -23,15 +23,16 @@ from ffx.models.planar import ShrunkMatch
 from ffx.rectification import Rectification
 from ffx.tof import TofFrame
 from ffx.tof.decoding import decode_frame
+from ffx.tof.points import usable_points
 
 
 def execute(frame: Frame) -> Fused:
     """The whole pipeline, after FloatingFusion (Meuleman et al., ECCV 2022)."""
     # Decode ToF: demodulation, phase unwrapping between the frequencies, and confidence.
-    tof = _decode_tof(frame)
+    tof = decode_tof(frame)
     if frame.wide is None:
         return fuse_without_wide(frame, tof)
-    observations = _back_project_tof(frame, tof)
+    observations = back_project_tof(frame, tof)
 
     # Calibrate the floating main camera against ToF and the wide camera, and rectify the pair.
     calibration = _calibrate(frame, observations)
@@ -43,11 +44,24 @@ def execute(frame: Frame) -> Fused:
         return fuse_without_stereo(frame, hypothesis, selection)
     hypothesis = selection.hypothesis or hypothesis
 
-    # Match the pair. ToF points, unwrapped further by stereo, are hints in the cost volume.
-    pair, hints = _model_inputs(frame, hypothesis)
-    match = _match(frame, pair, hints)
+    # ToF points, unwrapped further by stereo, become hints in the cost volume.
+    fused = match_and_reproject(frame, hypothesis, selection, *_model_inputs(frame, hypothesis))
+    return (
+        fused._replace(prior=fused.calibration.next_prior(frame.prior))
+        if fused.calibration
+        else fused
+    )
 
-    # Turn disparity into depth, and resample it from the rectified view to main's own grid.
+
+def match_and_reproject(
+    frame: Frame,
+    hypothesis: Hypothesis,
+    selection: SensorSelection,
+    pair: Pair,
+    hints: Hints | None,
+) -> Fused:
+    """Matches the pair, and turns its disparity into depth on main's own grid."""
+    match = _match(frame, pair, hints)
     with frame.timing("reprojection"):
         depth, confidence = reproject_to_main(frame, hypothesis, selection, pair, match)
     return _result(frame, hypothesis, selection, depth, confidence, used_tof=hints is not None)
@@ -56,12 +70,21 @@ def execute(frame: Frame) -> Fused:
 def steady_in_time(frame: Frame, fused: Fused, history: DepthHistory | None) -> Fused:
     """Filters the result of `execute` with the stream's earlier ones."""
     with frame.timing("temporal"):
-        main = main_optics(frame.rig, fused.calibration, frame.main.device, frame.plan)
+        main = fused.optics or main_optics(
+            frame.rig, fused.calibration, frame.main.device, frame.plan
+        )
         used_tof = "tof" in fused.source
         if fused.history.rig is not frame.rig:
             history = None  # the earlier depth was made with a rig that has just been corrected
         depth, confidence, history = steady(
-            fused.depth, fused.confidence, frame.main, main.lens, history, main.fisheye, used_tof
+            fused.depth,
+            fused.confidence,
+            frame.main,
+            main.lens,
+            history,
+            main.fisheye,
+            used_tof,
+            frame.plan,
         )
         if fused.reason:
             # A frame that failed its checks, so that none of it is trusted, leaves no trace.
@@ -71,7 +94,7 @@ def steady_in_time(frame: Frame, fused: Fused, history: DepthHistory | None) -> 
 
 def execute_until_matching(frame: Frame) -> tuple[Rectification, Pair, Hints | None]:
     """The rectified views, and what a model would be given. A fixed rig is taken as it is."""
-    observations = _back_project_tof(frame, _decode_tof(frame))
+    observations = back_project_tof(frame, decode_tof(frame))
     hypothesis = _rectify(frame, observations, _calibrate(frame, observations))
     if frame.rig.camera("main").floating:
         selection = _check_sensors(frame, hypothesis)
@@ -82,20 +105,26 @@ def execute_until_matching(frame: Frame) -> tuple[Rectification, Pair, Hints | N
     return hypothesis.rectified.layout, pair, hints.without_padding() if hints else None
 
 
-def _decode_tof(frame: Frame) -> TofFrame | None:
+def decode_tof(frame: Frame, noise: Tensor | None = None) -> TofFrame | None:
     if frame.raw_tof is None:
         return None
     with frame.timing("tof"):
-        return decode_frame(frame.raw_tof, frame.rig, frame.settings.amplitude_scale, frame.plan)
+        scale = frame.settings.amplitude_scale
+        return decode_frame(frame.raw_tof, frame.rig, scale, frame.plan, noise)
 
 
-def _back_project_tof(frame: Frame, tof: TofFrame | None) -> Observations:
+def back_project_tof(
+    frame: Frame, tof: TofFrame | None, with_confident: bool = True
+) -> Observations:
     """The two images, with the ToF frame as 3D points."""
     assert frame.wide is not None
     if tof is None:
         return Observations(frame.rig, frame.main, frame.wide)
     with frame.timing("tof"):
-        return Observations.from_sensors(frame.rig, frame.main, frame.wide, tof, frame.plan)
+        if with_confident:
+            return Observations.from_sensors(frame.rig, frame.main, frame.wide, tof, frame.plan)
+        points = usable_points(tof, frame.rig, frame.plan)
+        return Observations(frame.rig, frame.main, frame.wide, tof, points)
 
 
 def _calibrate(frame: Frame, observations: Observations) -> CalibrationResult | None:
@@ -177,6 +206,8 @@ def _result(
         reason=selection.reason or (EMPTY_TOF if is_tof_empty else ""),
         calibration=calibration,
         history=history,
-        prior=calibration.next_prior(frame.prior) if calibration else frame.prior,
+        prior=frame.prior,
         repeatable=selection.bounds is not None,
+        may_conflict=selection.may_conflict,
+        optics=hypothesis.rectified.views.main.camera,
     )

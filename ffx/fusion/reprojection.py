@@ -3,13 +3,14 @@
 from torch import Tensor
 
 from ffx.calibration.hypothesis import Hypothesis
-from ffx.fusion.confidence import depth_confidence, depth_probability, penalise_conflicts
+from ffx.fusion.confidence import depth_confidence, penalise_conflicts
 from ffx.fusion.frame import Frame
 from ffx.fusion.sensor_selection import SensorSelection
 from ffx.image.filters import upsample
 from ffx.image.pyramid import ImagePyramid
 from ffx.models import Match, Pair, Planar
-from ffx.models.planar import ShrunkMatch
+from ffx.models.planar import DEPTH_TOLERANCE, ShrunkMatch
+from ffx.ops.fused import relative_probability
 
 # These are round values; none is derived or taken from a paper.
 #: Points with a smaller disparity, in pixels, are put at this one's depth, and not at infinity.
@@ -39,9 +40,11 @@ def reproject_to_main(
     disparity = match.disparity.clamp_min(low)
 
     calibration = hypothesis.calibration
-    uncertainty = calibration.statistics.uncertainty / factor if calibration else None
+    uncertainty = calibration.statistics.uncertainty[None] if calibration else None
+    if uncertainty is not None and factor > 1:
+        uncertainty = uncertainty / factor
     if isinstance(match, ShrunkMatch):
-        confidence = depth_probability(disparity, match.error, uncertainty)
+        confidence = relative_probability(disparity, *match.error, uncertainty, DEPTH_TOLERANCE)
     else:
         confidence = depth_confidence(disparity, match.confidence, uncertainty)
     if selection.may_conflict:

@@ -32,11 +32,12 @@ class Stream(Generic[Result]):
         wait: whether to see that the plan was valid, and redo the frame if not, before returning.
             Otherwise that is left to a later frame, once the device has got that far.
         capturable: whether the step reads tensors on the host only through its plan.
+        pool: another stream's, if the two take turns and so can share their buffers.
     """
 
-    def __init__(self, wait: bool, capturable: bool) -> None:
+    def __init__(self, wait: bool, capturable: bool, pool: Pool | None = None) -> None:
         self.wait, self.capturable = wait, capturable
-        self._pool = Pool()
+        self.pool, self._is_pool_shared = pool or Pool(), pool is not None
         self.reset()
 
     def reset(self) -> None:
@@ -56,16 +57,16 @@ class Stream(Generic[Result]):
         A new plan is made when `mode` changes, or the type or shape of an input, or one of
         torch's modes that a graph depends on.
         """
-        tensors = tree_leaves(inputs)
-        layouts = (None if t is None else (t.shape, t.dtype, t.device) for t in tensors)
-        signature = mode, _torch_modes(tensors[0].device), *layouts
+        signature = mode, signature_of(inputs)
         try:
             if signature != self._signature:
                 self.reset()
                 self._signature = signature
-                return self._run_eagerly(step, inputs, state), None
-            with reusing(self._pool):
-                return self._next_frame(step, inputs, state, tensors[0].device)
+                # A single frame would gain nothing from filling a pool.
+                with reusing(self.pool if self._is_pool_shared else None):
+                    return self._run_eagerly(step, inputs, state), None
+            with reusing(self.pool):
+                return self._next_frame(step, inputs, state, tree_leaves(inputs)[0].device)
         except BaseException:
             self.reset()
             raise
@@ -74,7 +75,7 @@ class Stream(Generic[Result]):
         self, step: Step[Result], inputs: Any, state: Any, device: torch.device
     ) -> tuple[Result, Tensor | None]:
         # On the CPU, reading each check as it comes costs nothing and saves a second pass.
-        if self.wait and not _reading_waits(device):
+        if self.wait and not reading_waits(device):
             return self._run_eagerly(step, inputs, state), None
 
         if not (self._pending and self._pending.has_failed()):
@@ -108,7 +109,7 @@ class Stream(Generic[Result]):
             return result, torch.stack([always, *plan.checks]).all()
 
         # The reference ops copy from the host, which a graph cannot record.
-        if not (self.capturable and _reading_waits(device)) or backend_for(device) == REFERENCE:
+        if not (self.capturable and reading_waits(device)) or backend_for(device) == REFERENCE:
             return checked(inputs, state)
         if self._graph is None:
             self._graph = Graph(checked, (inputs, state), device)
@@ -129,7 +130,7 @@ class Graph:
 
     def __call__(self, arguments: tuple[Any, ...]) -> Any:
         for own, given in zip(tree_leaves(self._inputs), tree_leaves(arguments), strict=True):
-            if own is not None:
+            if isinstance(own, Tensor):
                 own.copy_(given)
         self._replay()
         return tree_map_only(Tensor, Tensor.clone, self._outputs)
@@ -163,13 +164,20 @@ def _capture(call: Callable[[], Any], device: torch.device) -> tuple[Any, Callab
                 return call(), replay
 
 
+def signature_of(inputs: Any) -> Hashable:
+    """What a plan depends on: the inputs' shapes, types and devices, and torch's modes."""
+    tensors = tree_leaves(inputs)
+    layouts = (None if t is None else (t.shape, t.dtype, t.device) for t in tensors)
+    return _torch_modes(tensors[0].device), *layouts
+
+
 def _torch_modes(device: torch.device) -> Hashable:
     """A graph keeps the precision that it recorded, and inputs made in inference mode."""
     autocasting = torch.is_autocast_enabled(device.type)
     return torch.is_inference_mode_enabled(), autocasting and torch.get_autocast_dtype(device.type)
 
 
-def _reading_waits(device: torch.device) -> bool:
+def reading_waits(device: torch.device) -> bool:
     """Whether reading a tensor on the host stalls until the device has caught up."""
     return device.type == "cuda"
 

@@ -6,11 +6,11 @@ from torch import Tensor
 from ffx import ops
 from ffx.calibration.photo_edges import ProjectedTof
 from ffx.core.plan import Plan
-from ffx.fusion.model_inputs import padded_hints, visible
 from ffx.image.filters import COLOUR_SCALE, fill_gaps, fill_shadows, upsample
 from ffx.image.pyramid import power_of_two_below
-from ffx.image.raster import rasterise
-from ffx.models import Planar, StereoModel
+from ffx.models import Hints, Planar, StereoModel
+from ffx.ops.fused import rasterise
+from ffx.ops.fused.points import padded_points, visible
 from ffx.tof.points import NO_TOF_IN_VIEW
 
 #: Depths within this share of each other count as one surface. It is a round value.
@@ -29,7 +29,9 @@ def upsample_tof(projected: ProjectedTof, model: StereoModel, plan: Plan) -> tup
         raise ValueError(NO_TOF_IN_VIEW)
     if not isinstance(model, Planar):
         return _upsample_by_filters(projected, kept, pitch)
-    return model.upsample_hints(projected.photo, padded_hints(points, kept, xy, 1 / depth, pitch))
+    values = 1 / depth, points.sigma / (depth * points.distance), points.confidence
+    xy, inverse_depth, sigma, confidence = padded_points(kept, xy, *values)
+    return model.upsample_hints(projected.photo, Hints(xy, inverse_depth, sigma, confidence, pitch))
 
 
 def _upsample_by_filters(
@@ -41,7 +43,7 @@ def _upsample_by_filters(
     point_log_depth = depth.log()
     values = torch.stack([point_log_depth, points.confidence])
     xy = xy.where(kept[:, None], torch.nan)
-    log_depth, weight = rasterise(xy, -point_log_depth, values, pyramid.shape(cell), cell)
+    log_depth, weight = rasterise(xy, -point_log_depth, values, *pyramid.shape(cell), cell)
     filled, support = ops.guided_median(
         log_depth,
         weight,

@@ -1,6 +1,5 @@
 """Hole filling and guided upsampling, for sparse or coarse maps of depth and disparity."""
 
-import math
 from collections.abc import Callable
 
 import torch
@@ -22,19 +21,6 @@ _SHADOW_WIDTH_DIVISOR, _MAX_SHADOW_WIDTH = 16, 4096
 #: Takes a map that was just enlarged, its weight, the guide's packed colour, the factor of that
 #: enlargement, and the tolerance of one surface. Returns the map and the weight.
 Refiner = Callable[[Tensor, Tensor, Tensor, int, float], tuple[Tensor, Tensor]]
-
-
-def window_max(planes: Tensor, radius: int) -> Tensor:
-    """Dilation: the maximum over a square window of this radius, for planes (..., H, W).
-
-    It stacks shifted views, which torch reduces several times faster than it pools.
-    """
-    planes = functional.pad(planes, (radius,) * 4, value=-math.inf)
-    for axis in (-2, -1):
-        length = planes.shape[axis] - 2 * radius
-        shifts = [planes.narrow(axis, start, length) for start in range(2 * radius + 1)]
-        planes = torch.stack(shifts).amax(0)
-    return planes
 
 
 def fill_gaps(value: Tensor) -> Tensor:

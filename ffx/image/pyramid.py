@@ -40,8 +40,7 @@ class ImagePyramid:
 
     def planes(self, factor: int) -> Tensor:
         """The level as (3, h, w) uint8."""
-        colour = self.colour(factor)
-        return torch.stack([(colour >> shift & 255).byte() for shift in (0, 8, 16)])
+        return self.pixels(factor).permute(2, 0, 1)[:3].contiguous()
 
     def shape(self, factor: int) -> tuple[int, int]:
         """The level's height and width, rounded up."""

@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ffx import ops
-from ffx.image.raster import cell_index
 from ffx.models.interface import Pair
+from ffx.ops.fused import look_up_cells
 
 #: `ops.sgm` takes a multiple of this many candidate disparities, up to this many.
 CANDIDATE_STEP, MAX_CANDIDATES = 64, 512
+#: Rounding a range's ends outwards can take this many candidates beyond its length.
+ROUNDING_CANDIDATES = 3
 
 # The rest are round values; none is taken from a paper.
 #: SGM's penalties, in census bits: P1 for a change of one disparity, and P2 for a larger one.
@@ -98,7 +99,7 @@ class DisparitySearch:
             colour_scale=_IGNORE_COLOUR,
             tolerance=_SUPPORT_TOLERANCE,
         )
-        reliable = torch.where(support > _MIN_SUPPORT, filtered * self.factor, math.nan)
+        reliable = filtered.mul_(self.factor).where(support > _MIN_SUPPORT, math.nan)
         return DisparityMap(reliable, self.factor)
 
 
@@ -110,9 +111,7 @@ class DisparityMap(NamedTuple):
 
     def at(self, xy: Tensor) -> Tensor:
         """The values (...) at full-size positions (..., 2); NaN outside the image."""
-        height, width = self.disparity.shape
-        values = functional.pad(self.disparity.flatten(), (0, 1), value=math.nan)
-        return values.take(cell_index(xy, (height, width), self.factor))
+        return look_up_cells(self.disparity, xy.reshape(-1, 2), self.factor).view(xy.shape[:-1])
 
     @property
     def padding(self) -> float:

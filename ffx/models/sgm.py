@@ -11,9 +11,9 @@ from torch import Tensor
 from ffx import ops
 from ffx.image.filters import COLOUR_SCALE, Refiner, median_refiner, upsample
 from ffx.image.pyramid import ImagePyramid, power_of_two_below
-from ffx.image.raster import rasterise
 from ffx.models.interface import Hints, Match, Pair
 from ffx.models.semi_global import MAX_CANDIDATES, DisparitySearch, fallback_range, find_range
+from ffx.ops.fused import merge_tof, rasterise
 
 # These are round values; none is derived or taken from a paper.
 #: The speckle filter keeps a match if this share of 5 × 5 taps of its colour lie within so many
@@ -22,8 +22,8 @@ _SPECKLE_MIN_SHARE, _SPECKLE_TOLERANCE = 0.55, 1.5
 _SPECKLE_SPACING, _SPECKLE_COLOUR_SCALE = 3, 40.0
 #: The spacings of the guided median's passes, in pixels. Together they move an edge by up to 10.
 _MEDIAN_SPACINGS = 6, 3, 1
-#: How much of the confidence comes from the median's support, and from agreement with ToF.
-_SUPPORT_WEIGHT, _TOF_AGREEMENT_WEIGHT = 0.3, 0.4
+#: How much of the confidence comes from the median's support.
+_SUPPORT_WEIGHT = 0.3
 #: The lowest limit on the cost volume's size that is accepted.
 _MIN_CELLS = 2**16
 
@@ -40,12 +40,6 @@ _CELL_COLOUR_SCALE = 15.0
 _SURFACE_SHARE, _MAX_SURFACE_TOLERANCE = 0.1, 2.0
 #: Multipath lengthens ToF distances by about this share, which no noise estimate shows.
 _MULTIPATH_ERROR = 0.005
-#: The standard deviation of a good match, in pixels.
-_MATCH_SIGMA = 0.2
-#: ToF's weight halves where it is this many pixels from the match.
-_HALF_AGREEMENT_GAP = 2.0
-#: ToF replaces a failed match wherever its own weight is above this.
-_MIN_FILL_WEIGHT = 0.02
 
 
 class Estimate(NamedTuple):
@@ -163,7 +157,10 @@ class Sgm:
             least_share=_SPECKLE_MIN_SHARE,
         )
         disparity = ops.fill_background(raw.disparity, uniqueness, reach=search.count)
-        disparity, confidence = tof.fuse(disparity, uniqueness) if tof else (disparity, uniqueness)
+        confidence = uniqueness
+        if tof:
+            tof_maps = tof.disparity, tof.weight, tof.variance[None]
+            disparity, confidence = merge_tof(disparity, uniqueness, *tof_maps)
 
         tolerance = tof.tolerance / 2 if tof else 1.0
         support = torch.ones_like(disparity)
@@ -215,18 +212,22 @@ class TofMaps:
         self.cell = min(power_of_two_below(hints.pitch / factor), _MAX_CELL)
         cell_factor = factor * self.cell
         weights = hints.confidence.sqrt()
-        values = torch.stack([hints.disparity / factor, hints.sigma / factor, weights])
-        medians = values[:2].where(weights > 0, math.nan).nanmedian(1).values
+        values = torch.stack([hints.disparity, hints.sigma, weights])
+        if factor > 1:
+            values[:2] /= factor
+        medians = values[:2].masked_fill(weights == 0, math.nan).nanmedian(1).values
         median_disparity, median_sigma = medians.nan_to_num(0)
         if hints.typical_disparity is None:
             self.typical_disparity = float(median_disparity)
         else:  # Rounded as the median is, so that a stream's first frame equals a single one.
             self.typical_disparity = float(np.float32(hints.typical_disparity / factor))
         self.tolerance = min(_SURFACE_SHARE * abs(self.typical_disparity), _MAX_SURFACE_TOLERANCE)
-        self.variance = median_sigma.square() + (_MULTIPATH_ERROR * median_disparity).square()
+        self.variance = median_sigma.square().addcmul(
+            median_disparity, median_disparity, value=_MULTIPATH_ERROR**2
+        )
 
         # Cells are smaller than the hints' spacing, so the empty ones are filled from nearby.
-        cells = rasterise(hints.xy, hints.disparity, values, left.shape(cell_factor), cell_factor)
+        cells = rasterise(hints.xy, hints.disparity, values, *left.shape(cell_factor), cell_factor)
         sparse_disparity, _, sparse_weight = cells
         nearby, support = ops.guided_median(
             sparse_disparity,
@@ -258,18 +259,6 @@ class TofTerm(TofMaps):
         disparity, weight = self.cells
         candidate, spread = (
             search.max_disparity - disparity,
-            _TOF_TERM_MIN_WIDTH + 2 * self.cell_sigma,
+            (2 * self.cell_sigma).add_(_TOF_TERM_MIN_WIDTH),
         )
         self.costs = ops.hint_costs(candidate, spread, weight, search.count, _TOF_TERM_STRENGTH)
-
-    def fuse(self, matched: Tensor, uniqueness: Tensor) -> tuple[Tensor, Tensor]:
-        """Disparity and confidence from a match and ToF together. It overwrites its arguments.
-
-        Where the two agree, they are averaged by inverse variance. ToF fills failed matches.
-        """
-        gap = (self.disparity - matched).nan_to_num_(0)
-        agreement = self.weight / (gap / _HALF_AGREEMENT_GAP).square_().square_().add_(1)
-        precision = agreement / self.variance
-        tof_share = precision / (uniqueness / _MATCH_SIGMA**2 + precision).clamp_min_(1e-9)
-        tof_share = torch.where((uniqueness == 0) & (self.weight > _MIN_FILL_WEIGHT), 1, tof_share)
-        return matched.addcmul_(tof_share, gap), uniqueness.lerp_(agreement, _TOF_AGREEMENT_WEIGHT)

@@ -1,5 +1,6 @@
-"""The self-check's cases for the networks' fused steps."""
+"""The self-check's cases for the fused ops."""
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -15,7 +16,15 @@ _TIPPED = 0.002
 
 
 def fused_cases(make: Inputs) -> Iterator[Case]:
-    for family in (_descriptor_cases, _candidate_cases, _subpixel_cases, _support_cases):
+    for family in (
+        _descriptor_cases,
+        _candidate_cases,
+        _subpixel_cases,
+        _support_cases,
+        _point_cases,
+        _track_cases,
+        _map_cases,
+    ):
         yield from family(make)
 
 
@@ -72,8 +81,7 @@ def _subpixel_cases(make: Inputs) -> Iterator[Case]:
 def _support_cases(make: Inputs) -> Iterator[Case]:
     (height, width), disparity = make.shape, _disparities(make, 1)
     head = _planes(make, 10) / 2 + 0.7
-    span = disparity.amin((1, 2, 3)), disparity.amax((1, 2, 3))
-    fitting = disparity, *span, head[:, :6], _planes(make, 3), 4
+    fitting = disparity, head[:, :6], _planes(make, 3), 4
     # A variance is a small difference of large moments, so it shows the order of their sums.
     yield Case("fit_planes", fitting, tolerance=0.01, max_outliers=_TIPPED)
     coarse = disparity, _planes(make, 1), _planes(make, 6), _planes(make, 3)
@@ -85,3 +93,52 @@ def _support_cases(make: Inputs) -> Iterator[Case]:
         flags = torch.tensor(has_right, dtype=torch.uint8)
         matching = *features, head, maps, torch.tensor([6.0, 1]), flags, count
         yield Case("match_volume", matching, tolerance=1e-3, max_outliers=_TIPPED)
+
+
+def _point_cases(make: Inputs) -> Iterator[Case]:
+    (height, width), count = make.shape, min(2 * math.prod(make.shape), 5000)
+    xy = make.with_holes((1.2 * make.uniform(count, 2) - 0.1) * torch.tensor([width, height]))
+    distance, confidence = make.with_holes(1 + make.uniform(count)), make.uniform(count)
+    rays = torch.cat([xy.T / 50, torch.ones(1, count)])
+    view = torch.tensor([[50.0, 0, 0, 1], [0, 50, 0, -1], [0, 0, 1, 0]]), torch.tensor([6.0])
+    projecting = distance, distance / 99, confidence, make.normal(3, 1) / 99, rays, *view
+    yield Case(
+        "project_points", (*projecting, width, height, 2.5), tolerance=1e-4, max_outliers=_TIPPED
+    )
+    keys = (4 * make.normal(count)).round()
+    yield Case("rasterise", (xy, keys, make.normal(2, count), -(-height // 3), -(-width // 3), 3))
+    coarse = make.with_holes(make.surfaces()[::2, ::2])
+    yield Case("look_up_cells", (coarse, xy, 2))
+    comparing = xy, 9 * make.uniform(count), confidence, coarse, 2, 1.5, 7.0, 3, 2
+    yield Case("compare_hints", comparing, tolerance=1e-6)
+
+
+def _track_cases(make: Inputs) -> Iterator[Case]:
+    (height, width), source = make.shape, 255 * make.smooth()[..., 0]
+    xy = 2 * make.with_holes(make.uniform(67, 2) * torch.tensor([width, height]))
+    tracking = source, source.roll(1, 1) + 4 * make.uniform(), xy, xy + 0.7, 2
+    yield Case("track_level", tracking, tolerance=4e-3, max_outliers=0.02)
+    quality = make.with_holes(make.uniform(4, 67) * torch.tensor([[0.5], [0.2], [0.01], [0.1]]))
+    quality[0] += 0.5
+    for sigma in (None, make.uniform(67)):
+        yield Case("whitening", (quality, sigma, 2), tolerance=2e-3)
+    yield Case("median_shifts", (xy, make.normal(2, 67), quality, 2 * width, 2 * height))
+    colours = (REFERENCES["shrink"](make.image(3), None, 1)[0] for _ in range(2))
+    yield Case("exposure_gains", (*colours, xy, xy + 3, 2), tolerance=1e-6)
+
+
+def _map_cases(make: Inputs) -> Iterator[Case]:
+    matched, uniqueness = make.surfaces(), make.with_holes(make.uniform(), 0, 0.3)
+    tof = make.with_holes(matched + make.normal(*make.shape)), make.uniform()
+    yield Case("merge_tof", (matched, uniqueness, *tof, torch.tensor([0.1])), tolerance=1e-5)
+    for cells in ((None, None), (tof[0][::4, ::4], uniqueness[::4, ::4])):
+        yield Case("stack_maps", (matched, make.uniform(), *tof, *cells, 4))
+    error = 5 * make.normal(*make.shape), 3 * make.uniform()
+    for uncertainty in (None, torch.tensor([0.1])):
+        yield Case("relative_probability", (matched, *error, uncertainty, 0.03), tolerance=1e-5)
+    # Each plane of the evidence spans its test's threshold, and the second case is a cut.
+    scales = torch.tensor([30, 99, 20, 1, 2, 0.8, 0.1, 1, 0.5])
+    evidence = (make.smooth(9, grain=9) ** 3 * scales).permute(2, 0, 1)
+    for used_tof, outlier_votes in ((True, 1), (False, 4)):
+        planes = torch.cat([evidence[:-1], outlier_votes * evidence[-1:]])
+        yield Case("judge_changes", (planes, used_tof), tolerance=2e-3, max_outliers=_TIPPED)

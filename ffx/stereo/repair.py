@@ -18,9 +18,9 @@ from ffx.calibration.rows import (
     MIN_CORRELATION,
     UnrectifiedWarning,
 )
+from ffx.core.grids import cell_index
 from ffx.geometry.numbers import Matrix
 from ffx.image.patches import patch_grid, track
-from ffx.image.raster import cell_index
 from ffx.models import Match, Pair, Sgm, StereoModel
 
 #: A match passes the patch check if it finds this share of the textured patches, and at most this

@@ -1,5 +1,7 @@
 """ToF decoding: from raw samples, phasors or a depth map to distance and confidence."""
 
+from torch import Tensor
+
 from ffx import ops
 from ffx.core.inputs import Array, Device
 from ffx.core.plan import NO_PLAN, Plan
@@ -115,15 +117,22 @@ def _convert_input(
 
 
 def decode_frame(
-    tof: TofData, rig: Rig, amplitude_scale: float | None = None, plan: Plan = NO_PLAN
+    tof: TofData,
+    rig: Rig,
+    amplitude_scale: float | None = None,
+    plan: Plan = NO_PLAN,
+    known_noise: Tensor | None = None,
 ) -> TofFrame:
-    """`decode`, for data from `as_tof`: demodulation, phase unwrapping, and confidence."""
+    """`decode`, for data from `as_tof`: demodulation, phase unwrapping, and confidence.
+
+    With an earlier frame's `measure_noise` as `known_noise`, the samples are not checked.
+    """
     camera = rig.camera("tof")
     if isinstance(tof, TofDepth):
         return frame_from_depth(tof, camera, rig.tof_sensor, amplitude_scale, plan)
     samples, sensor = to_real_samples(tof, rig, plan)
     signal = demodulate(samples, sensor, plan=plan)
-    noise = estimate_noise(signal)
+    noise = estimate_noise(signal) if known_noise is None else known_noise
     distance, sigma, certainty = unwrap(signal, noise, sensor)
     return TofFrame(
         distance,
@@ -132,5 +141,14 @@ def decode_frame(
         signal.phase,
         signal.amplitude,
         sensor.unambiguous_range,
-        check_samples(samples, signal, noise, sensor, plan).passed(),
+        check_samples(samples, signal, noise, sensor, plan).passed()
+        if known_noise is None
+        else None,
     )
+
+
+def measure_noise(tof: TofData | None, rig: Rig) -> Tensor | None:
+    """`estimate_noise` for raw samples or phasors, and None for anything else."""
+    if tof is None or isinstance(tof, TofDepth):
+        return None
+    return estimate_noise(demodulate(*to_real_samples(tof, rig)))

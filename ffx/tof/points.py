@@ -7,10 +7,10 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from ffx.core.grids import window_max
 from ffx.core.plan import NO_PLAN, Plan
 from ffx.geometry import Camera, Rig
 from ffx.geometry.camera import cached_rays, rotate
-from ffx.image.filters import window_max
 from ffx.tof.frame import TofFrame
 
 #: Depth is made from the points above this confidence. A round value, which drops only the worst.
@@ -60,16 +60,16 @@ class TofPoints:
             plane[::stride, ::stride].flatten()
             for plane in (frame.distance, frame.sigma, frame.confidence)
         )
-        usable = confidence > min_confidence
+        unusable = ~(confidence > min_confidence)
         return cls(
             camera=camera,
             pitch=stride / camera.focal,
             origin=origin,
             rays=rays,
             index=index,
-            distance=distance.where(usable, math.nan),
-            sigma=sigma.where(usable, math.nan),
-            confidence=confidence.where(usable, 0),
+            distance=distance.masked_fill(unusable, math.nan),
+            sigma=sigma.masked_fill(unusable, math.nan),
+            confidence=confidence.masked_fill(unusable, 0),
         )
 
     @property

@@ -13,12 +13,12 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from ffx.fusion.model_inputs import visible
 from ffx.geometry import Rig, TofSensor
 from ffx.geometry.lens import pixel_grid
 from ffx.geometry.numbers import NumpyArray
 from ffx.image.pyramid import ImagePyramid
 from ffx.models import Hints, Pair
+from ffx.ops.fused.points import visible
 from ffx.rendering import RenderedScene
 from ffx.rendering.cameras import photograph
 from ffx.rendering.depth_sensors import registered_depth, tof_distance, tof_samples, view_camera

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from ffx import ops
-from ffx.fusion.temporal.changes import judge_changes
+from ffx.core.plan import NO_PLAN, Plan
 from ffx.fusion.temporal.odometry import measure_odometry
 from ffx.image.pyramid import ImagePyramid
 from ffx.layouts.history import CELL, HISTORY_PLANES, WEIGHT
+from ffx.ops.fused import judge_changes
 
 #: A frame of more pixels than this is filtered at every n-th pixel. It is a round value that holds
 #: full HD, and the size at which the default model matches a larger frame.
@@ -46,6 +47,7 @@ def steady(
     history: DepthHistory | None,
     fisheye: bool,
     used_tof: bool,
+    plan: Plan = NO_PLAN,
 ) -> tuple[Tensor, Tensor, DepthHistory]:
     """A frame's filtered depth and confidence, and the history for the next frame.
 
@@ -62,12 +64,14 @@ def steady(
         return depth, confidence, DepthHistory(_first_planes(*sampled), colour, lens)
 
     now, before = (ImagePyramid(c[..., None].view(torch.uint8)) for c in (colour, history.colour))
-    odometry = measure_odometry(now, before, sampled[0], (lens, history.lens), fisheye, stride)
+    odometry = measure_odometry(
+        now, before, sampled[0], (lens, history.lens), fisheye, stride, plan
+    )
     predicted, evidence = ops.warp_history(
         *sampled, colour, lens, *history, fisheye, stride, *odometry
     )
-    limits, is_cut = judge_changes(evidence, used_tof)
-    predicted[WEIGHT].mul_(~is_cut)
+    limits, continues = judge_changes(evidence, used_tof)
+    predicted[WEIGHT].mul_(continues)
     steady_depth, steady_confidence, planes = ops.update_history(*sampled, predicted, limits)
     if stride > 1:
         corrections = steady_depth.div_(sampled[0]), steady_confidence.sub_(sampled[1])

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 
 from ffx import ops
-from ffx.calibration.robust_fit import whitening
-from ffx.image.patches import correlation_scores, patch_grid, track
+from ffx.core.grids import to_level
+from ffx.core.plan import NO_PLAN, Plan
+from ffx.geometry.lens import pixel_grid
+from ffx.image.patches import even_grid, track
 from ffx.image.pyramid import ImagePyramid
-from ffx.image.raster import cell_index
+from ffx.ops.fused import exposure_gains, look_up_cells, whitening
 
 # These are round values; none is derived or taken from a paper.
 #: About so many patches are tracked. The longest and thinnest image gives the fit twice as many.
@@ -23,8 +25,6 @@ _SHIFTS = 15
 _OWN_SCORE_WEIGHT = 0.5
 #: A tracked patch counts as found above this correlation.
 _MIN_CORRELATION = 0.6
-#: Only 8-bit levels between these show the exposure. The others are mostly noise, or clipped.
-_DARKEST, _BRIGHTEST = 16, 250
 
 
 class Odometry(NamedTuple):
@@ -39,6 +39,29 @@ class Odometry(NamedTuple):
     gains: Tensor
 
 
+class _Patches(NamedTuple):
+    """The patches of one size of image.
+
+    Attributes:
+        xy, on_lens: their positions, as (N, 2) in the image's pixels and (2, N) in the lenses'.
+        searched: (N, 2), the whole pixels that are nearest to them on the level of the search.
+        shifts: (`_SHIFTS`², 2), those that the search tries, in the image's pixels.
+    """
+
+    xy: Tensor
+    on_lens: Tensor
+    searched: Tensor
+    shifts: Tensor
+
+    @classmethod
+    def over(
+        cls, width: int, height: int, stride: int, factor: int, device: torch.device
+    ) -> "_Patches":
+        xy = even_grid(width, height, _PATCHES, device)
+        shifts = factor * (pixel_grid(_SHIFTS, _SHIFTS, device).flatten(0, 1) - _SHIFTS // 2)
+        return cls(xy, stride * xy.T.contiguous(), to_level(xy, factor).round(), shifts)
+
+
 def measure_odometry(
     now: ImagePyramid,
     before: ImagePyramid,
@@ -46,6 +69,7 @@ def measure_odometry(
     lenses: tuple[Tensor, Tensor],
     fisheye: bool,
     stride: int,
+    plan: Plan = NO_PLAN,
 ) -> Odometry:
     """Sparse visual odometry: fits a rigid motion to tracked patches whose depth is known.
 
@@ -60,18 +84,19 @@ def measure_odometry(
     coarsest, coarse, fine = (_power_of_two_within(now, pixels) for pixels in _LEVEL_PIXELS)
     # This level comes first, so that the coarsest is made from it and not from the whole image.
     now.grey(coarse), before.grey(coarse)
-    xy = patch_grid(now, _PATCHES)
-    points = stride * xy.T.contiguous(), _at(depth, xy, 1)
-    guess, twist = _search(now, before, coarsest, xy), None
+    patches = plan.constant(_Patches.over, now.width, now.height, stride, coarsest, depth.device)
+    xy, patch_depth = patches.xy, look_up_cells(depth, patches.xy, 1)
+    guess, twist = _search(now, before, coarsest, patches), None
     for factor in (coarse, fine):
         shift, quality = track(now, before, factor, xy, guess)
-        found = (guess.T + shift).where(quality[0] > _MIN_CORRELATION, math.nan)
-        weights = whitening(quality, torch.zeros_like(quality[0])) / (stride * factor)
+        found = shift.add_(guess.T).masked_fill_(quality[0] <= _MIN_CORRELATION, math.nan)
+        tracks = found if stride == 1 else stride * found, whitening(quality, None, stride * factor)
         twist, before_from_now, predicted = ops.fit_motion(
-            *points, stride * found, weights, *lenses, fisheye, twist
+            patches.on_lens, patch_depth, *tracks, *lenses, fisheye, twist
         )
-        guess = predicted.T / stride
-    return Odometry(before_from_now, _gains(now, before, coarsest, xy, guess))
+        guess = predicted.T if stride == 1 else predicted.T / stride
+    colours = now.colour(coarsest), before.colour(coarsest)
+    return Odometry(before_from_now, exposure_gains(*colours, xy, guess, coarsest))
 
 
 def _power_of_two_within(image: ImagePyramid, max_pixels: int) -> int:
@@ -79,24 +104,9 @@ def _power_of_two_within(image: ImagePyramid, max_pixels: int) -> int:
     return 1 << (image.factor_within(max_pixels) - 1).bit_length()
 
 
-def _at(plane: Tensor, xy: Tensor, factor: int) -> Tensor:
-    """A level's values (N,) at positions (N, 2). Those outside it get its last pixel's."""
-    height, width = plane.shape
-    return plane.take(cell_index(xy, (height, width), factor).clamp_max(height * width - 1))
-
-
-def _search(now: ImagePyramid, before: ImagePyramid, factor: int, xy: Tensor) -> Tensor:
+def _search(now: ImagePyramid, before: ImagePyramid, factor: int, patches: _Patches) -> Tensor:
     """Where each patch roughly was. One that has little texture follows the others."""
-    scores = correlation_scores(now, before, factor, xy, xy, _SHIFTS, _SHIFTS).flatten(1)
+    greys, xy = (now.grey(factor), before.grey(factor)), patches.searched
+    scores = ops.score_shifts(*greys, xy, xy, _SHIFTS, _SHIFTS).flatten(1)
     best = torch.add(scores.mean(0), scores, alpha=_OWN_SCORE_WEIGHT).argmax(1)
-    return xy + factor * (torch.stack([best % _SHIFTS, best // _SHIFTS], 1) - _SHIFTS // 2)
-
-
-def _gains(
-    now: ImagePyramid, before: ImagePyramid, factor: int, xy: Tensor, xy_before: Tensor
-) -> Tensor:
-    """Each channel's median ratio between the two images, at the patches."""
-    packed = [_at(now.colour(factor), xy, factor), _at(before.colour(factor), xy_before, factor)]
-    levels = torch.stack(packed)[..., None].view(torch.uint8)[..., :3].float()
-    levels = levels.where((levels > _DARKEST) & (levels < _BRIGHTEST), math.nan)
-    return (levels[0] / levels[1]).nanmedian(0).values.nan_to_num(1)
+    return patches.xy + patches.shifts[best]

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from ffx import ops
-from ffx.image.filters import COLOUR_SCALE, MEDIAN_RADIUS, window_max
+from ffx.core.grids import window_max
+from ffx.image.filters import COLOUR_SCALE, MEDIAN_RADIUS
 from ffx.models.interface import Pair
 
 # These are round values; none is derived or taken from a paper.

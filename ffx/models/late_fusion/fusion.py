@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ffx.image.raster import cell_index
+from ffx.core.grids import cell_index
 from ffx.models.interface import Hints, Match, Pair
 from ffx.models.late_fusion import weights
 from ffx.models.late_fusion.cues import Cues, Grid, agreement, log_odds, window_mean

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from ffx.models.interface import Pair
 from ffx.models.sgm import Estimate, TofMaps
+from ffx.ops.fused import stack_maps
 
 #: The channels of `Evidence.disparities` and `Evidence.confidences`, as slices that keep the axis.
 FILTERED_SGM, RAW_SGM, TOF = slice(0, 1), slice(1, 2), slice(2, 3)
@@ -69,22 +70,18 @@ class Evidence(NamedTuple):
 def gather_evidence(pair: Pair, estimate: Estimate) -> Evidence:
     """Builds a batch of one from SGM's estimate, at the size at which SGM matched."""
     filtered, raw, tof = estimate.match, estimate.raw, estimate.tof
-    height, width = filtered.disparity.shape
-    tof_disparity, tof_confidence = filtered.disparity, torch.zeros_like(filtered.disparity)
+    cells = (*tof.cells, tof.cell) if tof else (None, None, 1)
+    disparities, confidences = stack_maps(*filtered, *raw, *cells)
     # `fill_` sets each number on the device. A CUDA graph cannot replay a copy from the host.
-    scales = filtered.disparity.new_zeros(3)
-    scales[0].fill_(1)
+    scales = disparities.new_zeros(3)
     if tof:
-        cells = repeat_pixels(torch.stack(tof.cells), tof.cell)
-        tof_disparity, tof_confidence = cells[:, :height, :width]
-        tof_disparity = torch.where(tof_confidence > 0, tof_disparity, filtered.disparity)
         min_unit, max_unit = _UNIT_RANGE
         unit = min(max(_UNIT_SHARE * tof.typical_disparity, min_unit), max_unit)
         scales[0].fill_(unit)
         scales[1] = tof_log_sigma(tof, unit)
         scales[2].fill_(math.log(tof.cell))
-    disparities = torch.stack([filtered.disparity, raw.disparity, tof_disparity]).nan_to_num_(0)
-    confidences = torch.stack([filtered.confidence, raw.confidence, tof_confidence]).nan_to_num_(0)
+    else:
+        scales[0].fill_(1)
 
     left = pair.left_pyramid.planes(estimate.factor).contiguous()
     right_valid = pair.right_pyramid.grey(estimate.factor) >= 0
@@ -95,9 +92,3 @@ def gather_evidence(pair: Pair, estimate: Estimate) -> Evidence:
 def tof_log_sigma(tof: TofMaps, unit: float) -> Tensor:
     """The logarithm of a typical hint's standard deviation, in disparity units."""
     return (tof.variance.sqrt() / unit).clamp(*_TOF_SIGMA_RANGE).log()
-
-
-def repeat_pixels(planes: Tensor, factor: int) -> Tensor:
-    """Enlarges (C, H, W) by nearest neighbours."""
-    blocks = planes[:, :, None, :, None].expand(-1, -1, factor, -1, factor)
-    return blocks.flatten(3).flatten(1, 2)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ffx.image.filters import window_max
+from ffx.core.grids import window_max
 from ffx.models.lite.evidence import FILTERED_SGM, RAW_SGM, TOF, Evidence
 
 #: Both checks look at every fourth pixel of every fourth row, for speed.

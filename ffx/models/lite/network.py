@@ -70,7 +70,7 @@ class EvidenceEncoder(nn.Module):
 
         # The features' winner-takes-all match, over the range that SGM found, is a fourth map.
         raw = evidence.disparities[:, RAW_SGM].flatten(1)
-        search_range = torch.stack([raw.amin(1), raw.amax(1)], 1) / FINE_STRIDE
+        search_range = torch.stack(raw.aminmax(dim=1), 1) / FINE_STRIDE
         best_match = ops.best_match(*(side.planes.detach() for side in pyramid[0]), search_range)
         sampled = evidence.disparities[..., ::FINE_STRIDE, ::FINE_STRIDE]
         maps = torch.cat([sampled, best_match.mul_(FINE_STRIDE)], 1).div_(evidence.unit)
@@ -158,12 +158,12 @@ class LiteNetwork(EvidenceEncoder):
 
 def _normalised_colour(blocks: Tensor) -> Tensor:
     """An image after `space_to_depth`, given a mean near 0 and a standard deviation under 1."""
-    # Sums of whole numbers are exact in float64, so these do not depend on the number of threads.
+    # In float64, the number of threads changes these by far less than rounding them does.
     samples = _top_left_pixels(blocks)[..., ::2, ::2].double()
-    mean = samples.mean((1, 2, 3), keepdim=True)
-    mean_square = samples.square().mean((1, 2, 3), keepdim=True)
-    deviation = (mean_square - mean.square()).clamp_min(0).sqrt()
-    return (blocks - mean.float()).div_(deviation.float() + _CONTRAST_FLOOR)
+    deviation, mean = torch.stack(
+        torch.std_mean(samples, (1, 2, 3), correction=0, keepdim=True)
+    ).float()
+    return (blocks - mean).div_(deviation + _CONTRAST_FLOOR)
 
 
 def _top_left_pixels(blocks: Tensor) -> Tensor:

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ffx.core.grids import repeat_pixels
 from ffx.image.filters import fill_gaps, fill_shadows
 from ffx.image.pyramid import ImagePyramid
 from ffx.models.interface import Hints
-from ffx.models.lite.evidence import Evidence, repeat_pixels, tof_log_sigma
+from ffx.models.lite.evidence import Evidence, tof_log_sigma
 from ffx.models.sgm import TofMaps
 
 #: With no baseline, inverse depth is scaled to this median. A disparity unit is then 1.25% of the

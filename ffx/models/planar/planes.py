@@ -63,6 +63,5 @@ class PlaneFit(nn.Module):
         """Returns the planes, and the layer's output that gave their supports."""
         _, steps = ops.propose(disparity, PLANE_FIT_SOURCES)
         head = self.head(self.mix(hidden, steps, uncertainty, relu=True), relu=False)
-        low, high = disparity.amin((1, 2, 3)), disparity.amax((1, 2, 3))
-        fit = fused.fit_planes(disparity, low, high, head, self.context(hidden), self.stride)
+        fit = fused.fit_planes(disparity, head, self.context(hidden), self.stride)
         return Planes(*fit), head

@@ -32,6 +32,7 @@ def _fit_planes(disparity: Tensor, context: Tensor, **_: Any) -> Buffers:
 def _fit_scratch(_launch: Any, arguments: dict[str, Any]) -> Buffers:
     like, context = arguments["disparity"], arguments["context"].shape[1]
     return {
+        "ranges": Buffer((len(like), like.shape[2] + 1, 2)),
         "support": planes_like("disparity", like, 3 * SUPPORTS),
         "sums": planes_like("disparity", like, SUPPORTS * _MOMENTS + context),
     }
@@ -39,12 +40,11 @@ def _fit_scratch(_launch: Any, arguments: dict[str, Any]) -> Buffers:
 
 @fused_op(_fit_planes, _fit_scratch)
 def fit_planes(
-    disparity: Tensor, low: Tensor, high: Tensor, head: Tensor, context: Tensor, stride: int
+    disparity: Tensor, head: Tensor, context: Tensor, stride: int
 ) -> tuple[Tensor, Tensor]:
     """Fits a plane to a map (B, 1, h, w) over each of a pixel's supports.
 
     Args:
-        low, high: (B,), the map's least and greatest value.
         head: the layer that `Support.from_head` reads.
         context: (B, C, h, w), features to average over the widest support.
         stride: of the map.
@@ -56,7 +56,7 @@ def fit_planes(
     support = Support.from_head(head)
     # Centred coordinates keep the moments small, and so precise in float32. Unlike a mean, the
     # middle of the range does not depend on the order of a sum.
-    centre = (low + high).view(-1, 1, 1, 1) / 2
+    centre = (disparity.amin((2, 3), keepdim=True) + disparity.amax((2, 3), keepdim=True)) / 2
     d, (height, width) = disparity - centre, disparity.shape[2:]
     x = (torch.arange(width, device=d.device) - (width - 1) / 2).expand_as(d)
     y = (torch.arange(height, device=d.device) - (height - 1) / 2)[:, None].expand_as(d)

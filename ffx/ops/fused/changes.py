@@ -5,13 +5,15 @@ benchmarks/clips.py, as a compromise between steadiness and lag.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ffx.image.filters import window_max
-from ffx.layouts.history import CELL, Evidence
+from ffx.core.grids import window_max
+from ffx.layouts.history import CELL, EVIDENCE_PLANES, Evidence
+from ffx.ops.registry import Buffer, Buffers, fused_op, shape_of
 
 #: Where nothing changes, about so many frames are averaged.
 _MAX_MEMORY = 32
@@ -42,8 +44,20 @@ _CUT_COLOUR_SHARE, _CUT_VOTE_SHARE = 0.5, 0.4
 _MEDIAN_SAMPLES = 1000
 
 
+def _judge_changes(evidence: Tensor, **_: Any) -> Buffers:
+    _planes, rows, width = shape_of("evidence", evidence, 3)
+    return {"limits": Buffer((2, rows, -(-width // CELL))), "continues": Buffer((1,))}
+
+
+def _judge_scratch(_launch: Any, arguments: dict[str, Any]) -> Buffers:
+    # The pooled evidence, and the planes and statistics that csrc/frames/params.h lists.
+    cells = _judge_changes(**arguments)["limits"].shape[1:]
+    return {"cells": Buffer((EVIDENCE_PLANES + 10, *cells)), "statistics": Buffer((5,))}
+
+
+@fused_op(_judge_changes, _judge_scratch)
 def judge_changes(evidence: Tensor, used_tof: bool) -> tuple[Tensor, Tensor]:
-    """The limits for `ops.update_history`, and a 0-d bool: whether the scene is another one.
+    """The limits for `ops.update_history`, and (1,): 0 if the scene is another one, or else 1.
 
     Args:
         evidence: from `ops.warp_history`.
@@ -66,7 +80,7 @@ def judge_changes(evidence: Tensor, used_tof: bool) -> tuple[Tensor, Tensor]:
 
     shares = torch.stack([changed, cells.votes, cells.outlier_votes]).mean(2).mean(1)
     is_cut = (shares[0] > _CUT_COLOUR_SHARE) | (shares[2] > _CUT_VOTE_SHARE * shares[1])
-    return torch.stack([memory, hold]), is_cut
+    return torch.stack([memory, hold]), (~is_cut).float()[None]
 
 
 def _pool_columns(planes: Tensor) -> Tensor:
