@@ -232,7 +232,7 @@ def test_no_number_or_index_can_crash_a_kernel(kernel_device, op):
     arguments = cases_of(op, (2, 3))[-1].on(kernel_device)
     names = inspect.signature(REFERENCES[op]).parameters
     # A GPU leaves `convolve` to PyTorch, which takes any stride.
-    has_kernel = op != "convolve" or ops.backend_for(kernel_device) in CPU_BACKENDS
+    has_kernel = not op.startswith("convolve") or ops.backend_for(kernel_device) in CPU_BACKENDS
     for index, (name, value) in enumerate(zip(names, arguments, strict=True)):
         for wrong in spoilt(value):
             changed = *arguments[:index], wrong, *arguments[index + 1 :]

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves
 
 from ffx import Fuser, TofDepth, ops, sim
 from ffx.fusion import stream
+from ffx.fusion.holding import KeyFrames
 from ffx.models import Planar, Raft, Sgm
 from ffx.models.planar.network import PlanarNetwork
 from ffx.models.raft.network import Layout, RaftNetwork
@@ -163,7 +164,7 @@ def captures(monkeypatch, real_device):
 def test_a_graph_follows_the_lens_and_is_made_again_when_the_scene_outgrows_it(
     frames, captures, real_device
 ):
-    fuser, results = Fuser(RIG, real_device, "sgm"), []
+    fuser, results = Fuser(RIG, real_device, "sgm", temporal=False), []
     for index in (0, 1, 2, 1, 2, 3):
         results.append((fuser(*parts(frames[index])), frames[index]))
     assert [list(result.seconds) == ["graph"] for result, _ in results[-3:]] == [True, True, False]
@@ -174,6 +175,15 @@ def test_a_graph_follows_the_lens_and_is_made_again_when_the_scene_outgrows_it(
     with pytest.raises(ValueError, match="main has NaN"):
         for scale in (1, 1, torch.nan):
             fuser(frames[0].snapshot.main / 255 * scale, *parts(frames[0])[1:])
+
+
+def test_a_held_calibration_has_a_graph_of_its_own(frames, captures, real_device):
+    fuser, camera = Fuser(RIG, real_device, "sgm"), sim.Motion((0.004, 0, 0))
+    for truth in sim.film(sim.room(), RIG, 5, camera=camera):
+        result = fuser(*parts(truth))
+    assert len(captures) == 2 and list(result.seconds) == ["graph"]
+    assert wrong(result, truth) < 0.06
+    assert wrong(fuser(*parts(frames[2])), frames[2]) < 0.06
 
 
 @pytest.mark.parametrize("model", ["lite", Sgm(4), lambda pair, hints: Sgm(4)(pair, hints)])
@@ -222,6 +232,7 @@ def test_a_pool_reuses_only_what_nothing_refers_to():
 
 def test_frames_leave_nothing_behind(frames):
     def memory_in_use():
+        fuser._key_frames = KeyFrames()  # which has a key frame only now and then
         gc.collect()
         pool = sum(block.nbytes for block in fuser._stream.pool._blocks)
         return pool, sum(type(thing) in (torch.Tensor, np.ndarray) for thing in gc.get_objects())

@@ -2,11 +2,12 @@
 
 import pytest
 import torch
+from dispatch_modes import OpNames
 
 from ffx import Fuser, io, match_stereo, ops
 from ffx.image.pyramid import ImagePyramid
 from ffx.models import CfNet, Pair, PsmNet
-from ffx.models.volumes.layers import SoftArgmin, VolumeNetwork
+from ffx.models.volumes.layers import DeconvBn, LayerFactory, SoftArgmin, VolumeNetwork
 from ffx.models.volumes.model import load_network
 from ffx.training import Recipe, Trainer
 
@@ -32,15 +33,15 @@ def test_volumes_and_their_gradients_match_slicing(device):
 
 
 @pytest.mark.parametrize("align_corners", [False, True])
-def test_upsampling_in_bands_is_trilinear(align_corners, monkeypatch):
-    monkeypatch.setattr("ffx.models.volumes.layers._MAX_BAND_VALUES", 2000)
+def test_upsampling_in_bands_is_trilinear(align_corners, monkeypatch, device):
+    monkeypatch.setattr("ffx.ops.fused.regression._MAX_BAND_VALUES", 2000)
     logits = 3 * torch.randn((1, 5, 4, 6), generator=torch.Generator().manual_seed(0))
     whole = torch.nn.functional.interpolate(
         logits[None], (20, 16, 24), None, "trilinear", align_corners
     )
     expected = (whole[0].softmax(1) * torch.arange(20)[:, None, None]).sum(1, True)
     torch.testing.assert_close(
-        SoftArgmin.from_coarse_logits(logits, 20, (16, 24), align_corners).mean,
+        SoftArgmin.from_coarse_logits(logits.to(device), 20, (16, 24), align_corners).mean.cpu(),
         expected,
         atol=1e-4,
         rtol=0,
@@ -156,3 +157,23 @@ def test_tof_corrects_the_networks_result(room):
         snapshot.main, snapshot.wide, snapshot.tof
     )
     assert ((result.depth / room.depth - 1).abs() < 0.05).float().mean() > 0.9
+
+
+@pytest.mark.parametrize("kind", ["conv 2D", "conv 3D", "strided 3D", "pointwise 3D", "deconv"])
+def test_a_layer_on_the_kernel_equals_torchs(kind):
+    torch.manual_seed(0)
+    make = LayerFactory(2 if kind == "conv 2D" else 3, torch.nn.ReLU)
+    size, stride = 1 if "pointwise" in kind else 3, 2 if "strided" in kind else 1
+    layer = (
+        DeconvBn(6, 5) if kind == "deconv" else make.conv_bn_act(6, 5, size=size, stride=stride)[0]
+    )
+    for statistic in (*layer[1].parameters(), layer[1].running_mean, layer[1].running_var):
+        statistic.data.uniform_(0.5, 2)
+    x = torch.randn(2, 6, *(5, 9, 13)[-make.rank :])
+    plain = torch.nn.Sequential(*layer).eval()(x)
+    addend = torch.randn_like(plain)
+    with torch.no_grad(), OpNames() as called:
+        actual = layer(x, addend)
+    expected = plain + addend if kind == "deconv" else (plain + addend).relu()
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)
+    assert "convolution" not in called.names

@@ -21,21 +21,17 @@ int take_parts(const Arguments& a, Convolve& p) {
   return channels;
 }
 
-Convolve parse_convolve(const Arguments& a) {
-  Convolve p{};
-  const int channels = take_parts(a, p);
+// Reads the filters, the result and the scratch, once the input and the options are known.
+Convolve with_layer(const Arguments& a, Convolve p, int channels, int batch) {
   p.weight = a.tensor<const float>("weight", {kAnySize, channels, kAnySize, kAnySize});
   const int outputs = p.weight.size[0], side = p.weight.size[2];
-  a.require(outputs <= 4096 && (side == 1 || side == 3) && p.weight.size[3] == side, "weight",
-            "hold at most 4096 filters of 1 x 1 or 3 x 3");
+  const bool has_side = side == 3 || (side == 1 && !p.is_volume);
+  a.require(outputs <= 4096 && has_side && p.weight.size[3] == side, "weight",
+            "hold at most 4096 filters of 3 x 3, or of 1 x 1 for images");
   if (a.given("bias")) p.bias = a.tensor<const float>("bias", {outputs}).data;
-  p.stride = a.number("stride", 1, 2);
-  p.padding = a.number("padding", 0, 64);
-  p.dilation = a.number("dilation", 1, 64);
-  p.relu_before = a.get<bool>("relu_before");
   p.relu_after = a.get<bool>("relu_after");
 
-  const int batch = p.parts[0].size[0], growth = 2 * p.padding - p.dilation * (side - 1);
+  const int growth = 2 * p.padding - p.dilation * (side - 1);
   const int height = ceil_div(p.parts[0].size[2] + growth, p.stride);
   const int width = ceil_div(p.parts[0].size[3] + growth, p.stride);
   a.require(height > 0 && width > 0, "parts", "be as large as the filter");
@@ -55,10 +51,39 @@ Convolve parse_convolve(const Arguments& a) {
   return p;
 }
 
+Convolve parse_convolve(const Arguments& a) {
+  Convolve p{};
+  const int channels = take_parts(a, p);
+  p.stride = a.number("stride", 1, 2);
+  p.padding = a.number("padding", 0, 64);
+  p.dilation = a.number("dilation", 1, 64);
+  p.relu_before = a.get<bool>("relu_before");
+  return with_layer(a, p, channels, p.parts[0].size[0]);
+}
+
+Convolve parse_convolve_volume(const Arguments& a) {
+  Convolve p{};
+  const auto slices = p.parts[0] = p.parts[1] = p.parts[2] = a.planes("slices");
+  a.require(slices.size[1] <= kMaxChannels / 3, "slices", "have at most 170 channels");
+  p.stride = a.number("stride", 1, 2);
+  p.padding = p.dilation = 1;
+  p.is_volume = true;
+  return with_layer(a, p, 3 * slices.size[1], ceil_div(slices.size[0], p.stride));
+}
+
 }  // namespace
 
 void bind_dense(py::module_& module) {
   def_kernel(module, "convolve", parse_convolve);
+  def_kernel(module, "convolve_volume", parse_convolve_volume);
+
+  def_kernel(module, "instance_norm", [](const Arguments& a) {
+    const auto features = a.planes("features");
+    a.require(int64_t{features.size[0]} * features.size[1] <= kMaxPixels, "features",
+              "have at most 2^28 planes");
+    return InstanceNorm{features, a.number("epsilon", 1e-12f, 1e6f),
+                        a.tensor<float>("result", features.size)};
+  });
 
   def_kernel(module, "invert_positive", [](const Arguments& a) {
     const auto matrix = a.plane<const double>("matrix");

@@ -38,7 +38,8 @@ class Direct : Layer {
   // Stages one tap's input, in blocks of columns that lie `depth` apart. Beyond the image it is
   // zero.
   FFX_INLINE void stage(const float* plane, int y, int left, int count, float* to) const {
-    const float* row = y >= 0 && y < input_height ? plane + int64_t{y} * input_width : nullptr;
+    const float* row =
+        plane && y >= 0 && y < input_height ? plane + int64_t{y} * input_width : nullptr;
     const int columns = input_width, stride = p.stride, pitch = depth * kBlockWidth;
     const Float floor = splat(input_floor);
     const auto fetch = [&](int at) FFX_LAMBDA {

@@ -1,4 +1,5 @@
 #pragma once
 
 #include "dense/convolve.h"
+#include "dense/instance_norm.h"
 #include "dense/invert.h"

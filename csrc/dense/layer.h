@@ -65,8 +65,10 @@ class Layer {
 
   FFX_INLINE float* workspace() const { return p.workspace.row(thread_index()); }
   FFX_INLINE const View<const float, 4>& part_of(int c) const { return p.parts[sources[c].part]; }
+  // It is null beyond a volume's ends, where all is zero.
   FFX_INLINE const float* plane(int b, int c) const {
-    return part_of(c).row(b, sources[c].channel, 0);
+    if (p.is_volume) b = b * p.stride + sources[c].part - 1;
+    return b >= 0 && b < p.parts[0].size[0] ? part_of(c).row(b, sources[c].channel, 0) : nullptr;
   }
 
   // Adds the bias and the addend to some sums, applies the ReLU, and stores them in a row of the

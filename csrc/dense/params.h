@@ -1,4 +1,4 @@
-// The parameters of the small dense kernels: convolution and matrix inversion.
+// The parameters of the small dense kernels: convolution, normalisation and matrix inversion.
 #pragma once
 
 #include "core/view.h"
@@ -21,9 +21,18 @@ struct Convolve {
   const float* bias;            // optional
   View<const float, 4> addend;  // optional: of the result's size, or of half of it
   int stride, padding, dilation;
+  // Whether the batch is a volume's slices. The three parts are then one tensor, and stand for the
+  // slice before a result's own, that slice, and the one after it.
+  bool is_volume;
   bool relu_before, relu_after;
   float* arranged;           // scratch for the weights
   View<float, 2> workspace;  // scratch, with a row for each thread
+  View<float, 4> result;
+};
+
+struct InstanceNorm {
+  View<const float, 4> features;
+  float epsilon;
   View<float, 4> result;
 };
 

@@ -105,20 +105,22 @@ class Winograd : Layer {
 
   // As (plane, block, channel, output), the order in which they are read.
   void transform_filters(int first) const {
-    const Int index = first + lane_index();
-    const int block = first / kBlockOutputs / channels;
-    Int channel = index / kBlockOutputs - block * channels;
-    Int output = block * kBlockOutputs + index % kBlockOutputs;
-    for (int i = kBlockOutputs; i < kLanes; i += kBlockOutputs) {
-      output = channel < channels ? output : output + kBlockOutputs;
-      channel = channel < channels ? channel : channel - channels;
+    // Copying each tap into its lane is quicker than gathering.
+    alignas(64) float taps[9][kLanes];
+    FFX_UNROLL
+    for (int group = 0; group < kLanes / kBlockOutputs; ++group) {
+      const int index = first / kBlockOutputs + group, block = index / channels;
+      FFX_UNROLL
+      for (int n = 0; n < kBlockOutputs; ++n) {
+        const int output = min(block * kBlockOutputs + n, outputs - 1);
+        const float* filter = p.weight.row(output, index % channels, 0);
+        FFX_UNROLL
+        for (int i = 0; i < 9; ++i) taps[i][group * kBlockOutputs + n] = filter[i];
+      }
     }
-    const Int filter = (min(output, outputs - 1) * channels + channel) * 9;
     Float columns[3][6], planes[6];
     for (int x = 0; x < 3; ++x) {
-      const float* top = p.weight.data + x;
-      filter_transform(gather(top, filter), gather(top + 3, filter), gather(top + 6, filter),
-                       columns[x]);
+      filter_transform(load(taps[x]), load(taps[3 + x]), load(taps[6 + x]), columns[x]);
     }
     for (int y = 0; y < 6; ++y) {
       filter_transform(columns[0][y], columns[1][y], columns[2][y], planes);
@@ -133,7 +135,7 @@ class Winograd : Layer {
     static constexpr float kZeros[kLine] = {};
     alignas(64) float copies[6][kLine];
     const float* own = plane(b, c);
-    const int64_t before = own - part_of(c).data, after = part_of(c).count() - before;
+    const int64_t before = own ? own - part_of(c).data : 0, after = part_of(c).count() - before;
     for (const Segment s : all) {
       const int columns = input_width, left = s.x - p.padding;
       const float* rows[6];
@@ -141,7 +143,7 @@ class Winograd : Layer {
       for (int k = 0; k < 6; ++k) {
         // Loads may run into the neighbouring rows, but not out of the tensor.
         const int64_t y = s.y - p.padding + k * Dilation, at = y * columns + left;
-        if (y < 0 || y >= input_height) {
+        if (!own || y < 0 || y >= input_height) {
           rows[k] = kZeros;
         } else if (at >= -before && at + s.count + kLanes <= after) {
           rows[k] = own + at;

@@ -24,6 +24,13 @@ T* parse_volume(const Arguments& a, const char* name, const VolumeInputs& m) {
 }  // namespace
 
 void bind_volumes(py::module_& module) {
+  def_kernel(module, "soft_argmin", [](const Arguments& a) {
+    const auto logits = a.planes("logits");
+    return SoftArgmin{logits, a.number("count", 1, 4096), a.get<bool>("align_corners"),
+                      a.planes_like<float>("mean", logits.size, 1),
+                      a.planes_like<float>("deviation", logits.size, 1)};
+  });
+
   def_kernel(module, "cost_volume", [](const Arguments& a) {
     const VolumeInputs inputs = parse_volume_inputs(a);
     return CostVolume{inputs, parse_volume<float>(a, "volume", inputs)};

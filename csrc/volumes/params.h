@@ -29,4 +29,13 @@ struct CostVolumeBackward : VolumeInputs {
   View<float, 4> left_grad, right_grad;
 };
 
+// The mean and the standard deviation of a softmax over `count` disparities, whose logits are
+// interpolated from fewer.
+struct SoftArgmin {
+  View<const float, 4> logits;
+  int count;
+  bool align_corners;
+  View<float, 4> mean, deviation;
+};
+
 }  // namespace ffx

@@ -99,7 +99,7 @@ class DisparitySearch:
             colour_scale=_IGNORE_COLOUR,
             tolerance=_SUPPORT_TOLERANCE,
         )
-        reliable = filtered.mul_(self.factor).where(support > _MIN_SUPPORT, math.nan)
+        reliable = filtered.mul_(self.factor).masked_fill_(support <= _MIN_SUPPORT, math.nan)
         return DisparityMap(reliable, self.factor)
 
 

@@ -259,6 +259,6 @@ class TofTerm(TofMaps):
         disparity, weight = self.cells
         candidate, spread = (
             search.max_disparity - disparity,
-            (2 * self.cell_sigma).add_(_TOF_TERM_MIN_WIDTH),
+            _TOF_TERM_MIN_WIDTH + 2 * self.cell_sigma,
         )
         self.costs = ops.hint_costs(candidate, spread, weight, search.count, _TOF_TERM_STRENGTH)

@@ -10,7 +10,7 @@ from ffx.ops.registry import Buffer, Buffers, define_gradient, native_op, shape_
 from ffx.reference import dense as reference
 
 # csrc/dense/params.h has these constants too, and explains them.
-_OUTPUT_STEP, _MAX_BLOCK_WIDTH, _MAX_CHANNELS = 8, 48, 512
+_OUTPUT_STEP, _MAX_BLOCK_WIDTH, MAX_CHANNELS = 8, 48, 512
 _WINOGRAD_PLANES, _STAGED_FLOATS = 36, 72 << 10
 
 
@@ -35,6 +35,14 @@ def convolve(
     return {"result": Buffer((batch, outputs, height, width))}
 
 
+@native_op(reference.convolve_volume, _convolve_scratch, cpu_only=True)
+def convolve_volume(slices: Tensor, weight: Tensor, stride: int, **_: Any) -> Buffers:
+    depth, _channels, height, width = (
+        -(-n // max(stride, 1)) for n in shape_of("slices", slices, 4)
+    )
+    return {"result": Buffer((depth, shape_of("weight", weight, 4)[0], height, width))}
+
+
 def _convolve_gradient(
     grad: Tensor,
     needed: tuple[Any, ...],
@@ -54,7 +62,7 @@ def _convolve_gradient(
     parts = [part.relu() if relu_before else part for part in parts]
     reach = dilation * (weight.shape[2] - 1)
     # With a stride of 1, the input's gradient is a convolution too, by the flipped filters.
-    is_direct = stride == 1 and padding <= reach and len(weight) <= _MAX_CHANNELS
+    is_direct = stride == 1 and padding <= reach and len(weight) <= MAX_CHANNELS
     grad_parts, grad_filters = [], []
     for part, filters, needs_grad in zip(
         parts, weight.split([part.shape[1] for part in parts], 1), needed[0], strict=True

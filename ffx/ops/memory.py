@@ -7,9 +7,11 @@ a kernel. So on the CPU, scratch is kept for each thread, and results can come f
 import math
 import threading
 import weakref
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +34,7 @@ _ALIGNMENT_BYTES = 64
 #: A new block is a sixteenth larger than asked for, so that a slightly larger result still fits.
 _HEADROOM_DIVISOR = 16
 
+_NBYTES = attrgetter("nbytes")
 _thread_scratch = threading.local()
 
 
@@ -54,16 +57,16 @@ class Buffer(NamedTuple):
 
         Otherwise a large one goes on huge pages, which are quicker to touch and to reach at random.
         """
-        if not 0 <= min(self.shape, default=0) <= max(self.shape, default=0) <= _MAX_AXIS_LENGTH:
+        if self.shape and not 0 <= min(self.shape) <= max(self.shape) <= _MAX_AXIS_LENGTH:
             raise ValueError(
                 f"sizes must be from 0 to 2^28, but a result's are {tuple(self.shape)}"
             )
-        pool = _pool.get()
-        if pool and like.is_cpu and _MIN_POOLED_BYTES <= self.bytes <= _MAX_KEPT_BYTES:
-            return self._view_of(pool.take(self.bytes))
+        pool, size = _pool.get(), self.bytes
+        if pool and like.is_cpu and _MIN_POOLED_BYTES <= size <= _MAX_KEPT_BYTES:
+            return self._view_of(pool.take(size))
         tensor = self.allocate(like)
-        if tensor.is_cpu and tensor.nbytes > 2 * _HUGE_PAGE_BYTES:
-            native.prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
+        if size > 2 * _HUGE_PAGE_BYTES and tensor.is_cpu:
+            native.prefer_huge_pages(tensor.data_ptr(), size)
         return tensor
 
     def borrow(self, key: str, like: Tensor) -> Tensor:
@@ -91,15 +94,15 @@ class _Block:
     def __init__(self, nbytes: int) -> None:
         self.nbytes = nbytes
         self.used_since_trim = False
-        self._memory = np.empty(nbytes, np.uint8)
+        memory = np.empty(nbytes, np.uint8)
+        self._memory = memory[-memory.ctypes.data % _ALIGNMENT_BYTES :]
         self._loan: weakref.ref[NDArray[np.uint8]] | None = None
 
     def is_free(self) -> bool:
         return self._loan is None or self._loan() is None
 
     def lend(self, size: int) -> Tensor:
-        start = -self._memory.ctypes.data % _ALIGNMENT_BYTES
-        view = self._memory[start : start + size]
+        view = self._memory[:size]
         self._loan, self.used_since_trim = weakref.ref(view), True
         return torch.from_numpy(view)
 
@@ -108,7 +111,7 @@ class Pool:
     """Blocks of CPU memory that are handed out again once no tensor uses them."""
 
     def __init__(self) -> None:
-        self._blocks: list[_Block] = []
+        self._blocks: list[_Block] = []  # from the smallest up
 
     def __reduce__(self) -> tuple[type["Pool"], tuple[()]]:
         """A copy starts empty, since loans belong to the original's tensors."""
@@ -117,11 +120,12 @@ class Pool:
     def take(self, size: int) -> Tensor:
         """`size` uninitialised bytes, from the smallest free block that is not twice too large."""
         needed = size + _ALIGNMENT_BYTES
-        fitting = (b for b in self._blocks if needed <= b.nbytes <= 2 * size and b.is_free())
-        block = min(fitting, key=lambda b: b.nbytes, default=None)
-        if block is None:
-            block = _Block(max(needed, size + size // _HEADROOM_DIVISOR))
-            self._blocks.append(block)
+        first = bisect_left(self._blocks, needed, key=_NBYTES)
+        for block in self._blocks[first : bisect_right(self._blocks, 2 * size, key=_NBYTES)]:
+            if block.is_free():
+                return block.lend(size)
+        block = _Block(max(needed, size + size // _HEADROOM_DIVISOR))
+        insort(self._blocks, block, key=_NBYTES)
         return block.lend(size)
 
     def trim(self) -> None:
@@ -144,3 +148,13 @@ def reusing(pool: Pool | None) -> Iterator[None]:
         _pool.reset(token)
         if pool:
             pool.trim()
+
+
+@contextmanager
+def recycling() -> Iterator[None]:
+    """Lets a long run of ops reuse each other's results, if they have no pool yet."""
+    if _pool.get():
+        yield
+    else:
+        with reusing(Pool()):
+            yield

@@ -44,12 +44,12 @@ def native_op(
         cpu_only: whether a GPU runs the reference instead of a kernel.
     """
     name = reference.__name__
-    signature = inspect.signature(reference)
+    parameters = tuple(inspect.signature(reference).parameters)
     kernel = getattr(native, name)
 
     def define(outputs: Callable[..., Buffers]) -> Callable[P, R]:
         def by_name(values: tuple[Any, ...]) -> dict[str, Any]:
-            return dict(zip(signature.parameters, values, strict=True))
+            return dict(zip(parameters, values, strict=True))
 
         def result(tensors: list[Tensor]) -> Any:
             return tensors[0] if len(tensors) == 1 else tuple(tensors) or None
@@ -85,7 +85,7 @@ def native_op(
         @wraps(reference)
         def op(*args: P.args, **kwargs: P.kwargs) -> R:
             # ONNX has no such operator, but it has those that the reference is made of.
-            return (reference if torch.onnx.is_in_onnx_export() else operator)(*args, **kwargs)
+            return (reference if _is_in_onnx_export() else operator)(*args, **kwargs)
 
         return op
 
@@ -175,6 +175,12 @@ def planes_like(name: str, planes: Tensor, channels: int) -> Buffer:
     """A float32 buffer with the batch size and pixels of `planes` (B, C, H, W)."""
     batch, _, height, width = shape_of(name, planes, 4)
     return Buffer((batch, channels, height, width))
+
+
+def _is_in_onnx_export() -> bool:
+    """Torch's own test is slow, so it is asked only while a graph is being recorded."""
+    is_recording = torch.compiler.is_exporting() or torch.jit.is_tracing()
+    return is_recording and torch.onnx.is_in_onnx_export()
 
 
 def _first_tensor(values: tuple[Any, ...]) -> Tensor:

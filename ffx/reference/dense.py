@@ -53,6 +53,25 @@ def convolve(
     return result.relu() if relu_after else result
 
 
+def convolve_volume(
+    slices: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    addend: Tensor | None,
+    stride: int,
+    relu_after: bool,
+) -> Tensor:
+    """`convolve` with a 3 × 3 × 3 filter and a padding of 1, for a volume (D, C, H, W).
+
+    Args:
+        slices: of at most 170 channels.
+        weight: (outputs, 3·C, 3, 3), whose channels are ordered by the tap along the depth first.
+    """
+    padded = functional.pad(slices, (0, 0, 0, 0, 0, 0, 1, 1))
+    parts = [padded[z : z + len(slices) : stride] for z in range(3)]
+    return convolve(parts, weight, bias, addend, stride, 1, 1, False, relu_after)
+
+
 def invert_positive(matrix: Tensor) -> Tensor:
     """The inverse of a small, symmetric, positive definite matrix.
 

@@ -402,6 +402,11 @@ def _dense_cases(make: Inputs) -> Iterator[Case]:
         )
         options = stride, padding, dilation, halving == 1, outputs > 4
         yield Case("convolve", (parts, weight, *extras, *options), tolerance=_TF32_TOLERANCE)
+    for stride in (1, 2):
+        slices, weight = make.normal(3, 4, *make.shape), make.normal(5, 12, 3, 3) / 10
+        addend = make.normal(3, 5, *make.shape)[::stride, :, ::stride, ::stride]
+        layer = slices, weight, make.normal(5), addend, stride, stride == 1
+        yield Case("convolve_volume", layer, tolerance=_TF32_TOLERANCE)
     root = make.normal(min(make.shape[1], 15), 40).double()
     yield Case("invert_positive", (root @ root.T,), tolerance=1e-10)
 

@@ -43,6 +43,7 @@ def _descriptor_cases(make: Inputs) -> Iterator[Case]:
         yield Case("pad_blocks", (image,), tolerance=1e-6)
     for valid in (None, (_planes(make, 1, 4, 3) > -1).byte()):
         yield Case("normalise_descriptors", (features, valid, 4, 0.5), tolerance=1e-6)
+    yield Case("instance_norm", (9 + features, 1e-3), tolerance=1e-4)
     scales = _planes(make, 16, 2, 1), features, features[..., ::2, ::2] + 1
     yield Case("stack_scales", scales, tolerance=1e-6)
 
@@ -86,6 +87,9 @@ def _support_cases(make: Inputs) -> Iterator[Case]:
     yield Case("fit_planes", fitting, tolerance=0.01, max_outliers=_TIPPED)
     coarse = disparity, _planes(make, 1), _planes(make, 6), _planes(make, 3)
     yield Case("upsample_planes", (*coarse, 2 * height - 1, 2 * width, 4), tolerance=1e-5)
+
+    for count, align_corners in ((19, False), (1, True), (16, True)):
+        yield Case("soft_argmin", (4 * _planes(make, 5), count, align_corners), tolerance=1e-4)
 
     features = _planes(make, 4) / 4, make.normal(2, 4, height, width + 5) / 4
     maps = torch.cat([_disparities(make, 2), make.uniform(2, 1, height, width)], 1)

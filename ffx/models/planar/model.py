@@ -19,6 +19,7 @@ from ffx.models.planar.photo_evidence import gather_photo_evidence
 from ffx.models.planar.uncertainty import ErrorDistribution
 from ffx.models.weights import load_state, read_weights
 from ffx.ops import fused
+from ffx.ops.memory import recycling
 
 #: A confidence in disparity is the probability of an error within so many pixels.
 DISPARITY_TOLERANCE = 2.0
@@ -136,7 +137,7 @@ class Planar(NetworkOnSgm[PlanarNetwork]):
     def _run(self, evidence: Evidence, disparity_count: int) -> tuple[Tensor, ErrorDistribution]:
         """The disparity (h, w) and the distribution of its error, both in the evidence's pixels."""
         device, (height, width) = evidence.left.device, evidence.left.shape[2:]
-        with torch.autocast(device.type, enabled=False):
+        with torch.autocast(device.type, enabled=False), recycling():
             output = self.network.on(device)(evidence.padded_to_even(), disparity_count)
         disparity, unit = output.predictions[-1].disparity, evidence.unit.flatten()
         maps = fused.unstack_with_errors(disparity, *output.error, unit, height, width)

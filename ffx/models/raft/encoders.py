@@ -5,10 +5,11 @@ The layers' names and sizes are those of the authors' checkpoints.
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor, nn
 
+from ffx.models.convolution import Conv2d, infers_on_kernels
 from ffx.models.weights import he_initialise
+from ffx.ops.fused.normalisation import instance_norm, standardised
 
 Norm = Callable[[int], nn.Module]
 #: The channels of the encoders' trunks, and of each GRU's hidden state.
@@ -18,24 +19,20 @@ _NORM_EPSILON = 1e-5
 
 
 class InstanceNorm(nn.Module):
-    """Instance normalisation (Ulyanov, Vedaldi and Lempitsky, 2016), with no parameters.
-
-    On the CPU, torch's own layer loses the channels-last memory format, and its GroupNorm loses
-    precision on large images.
-    """
+    """Instance normalisation (Ulyanov, Vedaldi and Lempitsky, 2016), with no parameters."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
 
     def forward(self, features: Tensor) -> Tensor:
-        centred = features.float() - features.mean((2, 3), keepdim=True, dtype=torch.float32)
-        scale = (centred.square().mean((2, 3), keepdim=True) + _NORM_EPSILON).rsqrt()
-        return (centred * scale).to(features.dtype)
+        # The kernel would reorder the channels-last layout, in which torch's layers are quickest.
+        normalise = instance_norm if infers_on_kernels(features) else standardised
+        return normalise(features, _NORM_EPSILON)
 
 
-def convolution(inputs: int, outputs: int, kernel_size: int = 3, stride: int = 1) -> nn.Conv2d:
+def convolution(inputs: int, outputs: int, kernel_size: int = 3, stride: int = 1) -> Conv2d:
     """A convolution with "same" padding."""
-    return nn.Conv2d(inputs, outputs, kernel_size, stride, padding=kernel_size // 2)
+    return Conv2d(inputs, outputs, kernel_size, stride, padding=kernel_size // 2)
 
 
 class ResidualBlock(nn.Module):
@@ -49,8 +46,13 @@ class ResidualBlock(nn.Module):
         self.downsample = nn.Sequential(*shortcut)
 
     def forward(self, features: Tensor) -> Tensor:
-        branch = self.norm2(self.conv2(self.norm1(self.conv1(features)).relu_())).relu_()
-        return (branch + self.downsample(features)).relu_()
+        branch = self.conv1(features, norm=self.norm1, relu=True)
+        branch = self.conv2(branch, norm=self.norm2, relu=True)
+        if self.downsample:
+            shortcut, norm = self.downsample
+            return shortcut(features, norm=norm, addend=branch, relu=True)
+        # A gradient needs the branch as it is.
+        return (branch + features if branch.requires_grad else branch.add_(features)).relu_()
 
 
 def _layer(inputs: int, outputs: int, norm: Norm, stride: int) -> nn.Sequential:
@@ -75,7 +77,7 @@ class _Trunk(nn.Module):
         self.layer3 = _layer(96, CHANNELS, norm, stride=2)
 
     def trunk(self, image: Tensor) -> Tensor:
-        return self.layer3(self.layer2(self.layer1(self.norm1(self.conv1(image)).relu_())))
+        return self.layer3(self.layer2(self.layer1(self.conv1(image, norm=self.norm1, relu=True))))
 
 
 class FeatureEncoder(_Trunk):

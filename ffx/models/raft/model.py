@@ -12,6 +12,7 @@ from ffx.models.late_fusion import fuse_tof
 from ffx.models.padding import SURFACE_TOLERANCE, Padding, full_size_match, stacked_images
 from ffx.models.raft.network import INITIAL_TOF_GAIN, Layout, RaftNetwork, TofSamples
 from ffx.models.weights import DeviceCopies, load_state, missing_weights_error, read_weights
+from ffx.ops.memory import recycling
 
 #: The authors' realtime checkpoint also holds the layers of a third scale, which never run.
 _UNUSED_IN_REALTIME = ("cnet.layer5.", "cnet.outputs32.", "update_block.gru32.")
@@ -133,7 +134,8 @@ class Raft:
         left, right = padding.pad(images)
         shift = padding.left, padding.top
         tof = tof_samples(hints, network.factor, scale, shift) if hints else None
-        iterates = torch.cat(list(network(left[None], right[None], self.iters, tof, last=2)))
+        with recycling():
+            iterates = torch.cat(list(network(left[None], right[None], self.iters, tof, last=2)))
         return padding.unpad(iterates[:, 0])
 
 

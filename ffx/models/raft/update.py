@@ -27,11 +27,10 @@ class _ConvGru(nn.Module):
         self.convq = convolution(channels, CHANNELS)
 
     def forward(self, state: Tensor, context: Tensor, inputs: list[Tensor]) -> Tensor:
-        joined = torch.cat([state, *inputs], 1)
         update_bias, reset_bias, candidate_bias = context.chunk(3, 1)
-        update = self.convz(joined).add_(update_bias).sigmoid_()
-        reset = self.convr(joined).add_(reset_bias).sigmoid_()
-        candidate = self.convq(torch.cat([reset * state, *inputs], 1)).add_(candidate_bias).tanh_()
+        update = self.convz(state, *inputs, addend=update_bias).sigmoid_()
+        reset = self.convr(state, *inputs, addend=reset_bias).sigmoid_()
+        candidate = self.convq(reset * state, *inputs, addend=candidate_bias).tanh_()
         return state.lerp(candidate, update)
 
 
@@ -50,10 +49,10 @@ class _MotionEncoder(nn.Module):
         flow = functional.pad(flow_x, (0, 0, 0, 0, 0, 1))
         flow = flow.contiguous(memory_format=torch.channels_last)
         branches = (
-            self.convc2(self.convc1(correlation).relu_()),
-            self.convf2(self.convf1(flow).relu_()),
+            self.convc2(self.convc1(correlation, relu=True), relu=True),
+            self.convf2(self.convf1(flow, relu=True), relu=True),
         )
-        merged = self.conv(torch.cat(branches, 1).relu_()).relu_()
+        merged = self.conv(*branches, relu=True)
         return torch.cat([merged, flow.to(merged.dtype)], 1)
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ffx import ops
-from ffx.models.volumes.layers import LayerFactory, SoftArgmin, VolumeNetwork, deconv_bn
+from ffx.models.volumes.layers import DeconvBn, LayerFactory, SoftArgmin, VolumeNetwork
 
 _IMAGE, _VOLUME = LayerFactory(2, nn.Mish), LayerFactory(3, nn.Mish)
 #: Each level's channels: of the trunk, of the features for group-wise correlation, and of the
@@ -38,7 +38,7 @@ class _PyramidPooling(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        units = (_IMAGE.conv_bn(width, width, 1).append(nn.Mish()) for _ in range(4))
+        units = (nn.Sequential(*_IMAGE.conv_bn(width, width, 1), nn.Mish()) for _ in range(4))
         self.path_module_list = nn.ModuleList(nn.Sequential(OrderedDict(cbr_unit=u)) for u in units)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -94,13 +94,13 @@ class _Hourglass(nn.Module):
             _VOLUME.conv_bn_act(w, 2 * w, stride=2) for w in (width, 2 * width)
         )
         self.conv2, self.conv4 = (_VOLUME.conv_bn_act(w, w) for w in (2 * width, 4 * width))
-        self.conv5, self.conv6 = (deconv_bn(2 * w, w) for w in (2 * width, width))
+        self.conv5, self.conv6 = (DeconvBn(2 * w, w) for w in (2 * width, width))
         self.redir1, self.redir2 = (_VOLUME.conv_bn(w, w, 1) for w in (width, 2 * width))
 
     def forward(self, x: Tensor) -> Tensor:
         half = self.conv2(self.conv1(x))
-        half = functional.mish(self.conv5(self.conv4(self.conv3(half))) + self.redir2(half))
-        return functional.mish(self.conv6(half) + self.redir1(x))
+        half = functional.mish(self.conv5(self.conv4(self.conv3(half)), self.redir2(half)))
+        return functional.mish(self.conv6(half, self.redir1(x)))
 
 
 class _Fusion(nn.Module):
@@ -111,14 +111,14 @@ class _Fusion(nn.Module):
         self.conv1, self.conv3 = (_VOLUME.conv(w, 2 * w, stride=2) for w in (32, 64))
         self.combine1, self.combine2 = (_VOLUME.conv_bn_act(w + 64, w) for w in (64, 128))
         self.conv2, self.conv4 = (_VOLUME.conv_bn_act(w, w) for w in (64, 128))
-        self.conv8, self.conv9 = (deconv_bn(2 * w, w) for w in (64, 32))
+        self.conv8, self.conv9 = (DeconvBn(2 * w, w) for w in (64, 32))
         self.redir1, self.redir2 = (_VOLUME.conv_bn(w, w, 1) for w in (32, 64))
 
     def forward(self, x: Tensor, coarser: Tensor, coarsest: Tensor) -> Tensor:
         half = self.conv2(self.combine1(torch.cat([self.conv1(x), coarser], 1)))
         quarter = self.conv4(self.combine2(torch.cat([self.conv3(half), coarsest], 1)))
-        half = functional.mish(self.conv8(quarter) + self.redir2(half))
-        return functional.mish(self.conv9(half) + self.redir1(x))
+        half = functional.mish(self.conv8(quarter, self.redir2(half)))
+        return functional.mish(self.conv9(half, self.redir1(x)))
 
 
 class CfNetwork(VolumeNetwork):

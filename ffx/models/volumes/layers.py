@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ffx.models.convolution import Conv2d, Conv3d, double_volume
 from ffx.models.weights import he_initialise
+from ffx.ops.fused import soft_argmin
+from ffx.ops.fused.regression import softmax_moments
 
 #: ImageNet's RGB statistics, for values from 0 to 1, as torchvision gives them.
 _IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-#: The most values of a full-size volume to hold at once for an image. In float32 they take 32 MB.
-_MAX_BAND_VALUES = 2**23
 #: `--maxdisp` in the NeRF-Supervised authors' test script.
 _NERF_SUPERVISED_DISPARITIES = 256
 
@@ -34,37 +35,28 @@ class SoftArgmin(NamedTuple):
     @classmethod
     def from_logits(cls, logits: Tensor, disparities: Tensor) -> "SoftArgmin":
         """Takes logits (B, D, H, W), and the disparity of each, in a shape that broadcasts."""
-        probabilities = logits.float().softmax(1)
-        mean = (probabilities * disparities).sum(1, keepdim=True)
-        with torch.no_grad():
-            deviation = (probabilities * (disparities - mean).square()).sum(1, keepdim=True).sqrt()
-        return cls(mean, deviation)
+        return cls(*softmax_moments(logits, disparities))
 
     @classmethod
     def from_coarse_logits(
         cls, logits: Tensor, count: int, size: torch.Size, align_corners: bool
     ) -> "SoftArgmin":
-        """First upsamples the logits trilinearly, to `count` disparities and an (H, W) of `size`.
-
-        The whole volume would be very large, so it is made a band of rows at a time.
-        """
+        """First upsamples the logits trilinearly, to `count` disparities and a `size` (H, W)."""
         with torch.autocast(logits.device.type, enabled=False):
             logits = functional.interpolate(
                 logits.float(), size, mode="bilinear", align_corners=align_corners
             )
-            # Interpolating the identity gives the matrix that interpolates along the disparities.
-            identity = torch.eye(logits.shape[1], device=logits.device)[None]
-            blend = functional.interpolate(
-                identity, count, mode="linear", align_corners=align_corners
-            )[0].T
-            disparities = torch.arange(count, device=logits.device)[:, None, None]
-            band_rows = max(_MAX_BAND_VALUES // (count * size[1]), 1)
-            bands = [
-                cls.from_logits(torch.einsum("dc,bchw->bdhw", blend, band), disparities)
-                for band in logits.split(band_rows, 2)
-            ]
-        means, deviations = zip(*bands, strict=True)
-        return cls(torch.cat(means, 2), torch.cat(deviations, 2))
+            return cls(*soft_argmin(logits, count, align_corners))
+
+
+class ConvBn(nn.Sequential):
+    """A convolution and its batch norm, then optionally a residual, and a ReLU if `relu` is set."""
+
+    relu = False
+
+    def forward(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
+        convolution, norm = self
+        return convolution(x, norm=norm, addend=addend, relu=self.relu)
 
 
 class LayerFactory(NamedTuple):
@@ -76,14 +68,14 @@ class LayerFactory(NamedTuple):
     def conv(
         self, inputs: int, outputs: int, size: int = 3, stride: int = 1, dilation: int = 1
     ) -> nn.Module:
-        kind = nn.Conv2d if self.rank == 2 else nn.Conv3d
+        kind = Conv2d if self.rank == 2 else Conv3d
         return kind(inputs, outputs, size, stride, size // 2 * dilation, dilation, bias=False)
 
     def conv_bn(
         self, inputs: int, outputs: int, size: int = 3, stride: int = 1, dilation: int = 1
-    ) -> nn.Sequential:
+    ) -> ConvBn:
         norm = (nn.BatchNorm2d if self.rank == 2 else nn.BatchNorm3d)(outputs)
-        return nn.Sequential(self.conv(inputs, outputs, size, stride, dilation), norm)
+        return ConvBn(self.conv(inputs, outputs, size, stride, dilation), norm)
 
     def conv_bn_act(
         self, *widths: int, stride: int = 1, size: int = 3, dilation: int = 1
@@ -94,8 +86,10 @@ class LayerFactory(NamedTuple):
         """
         layers = nn.Sequential()
         for index, (inputs, outputs) in enumerate(pairwise(widths)):
-            layers.append(self.conv_bn(inputs, outputs, size, 1 if index else stride, dilation))
-            layers.append(self.activation())
+            layer = self.conv_bn(inputs, outputs, size, 1 if index else stride, dilation)
+            # A ReLU is fused with its layer. Its place stays, since the places give the names.
+            layer.relu = self.activation is nn.ReLU
+            layers.extend([layer, nn.Identity() if layer.relu else self.activation(inplace=True)])
         return layers
 
     def residual_branch(self, width: int) -> nn.Sequential:
@@ -118,12 +112,18 @@ class LayerFactory(NamedTuple):
         )
 
 
-def deconv_bn(inputs: int, outputs: int) -> nn.Sequential:
-    """A transposed convolution that doubles a volume's sides, and batch norm."""
-    return nn.Sequential(
-        nn.ConvTranspose3d(inputs, outputs, 3, stride=2, padding=1, output_padding=1, bias=False),
-        nn.BatchNorm3d(outputs),
-    )
+class DeconvBn(nn.Sequential):
+    """A transposed convolution that doubles a volume's sides, batch norm, and a residual."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        convolution = nn.ConvTranspose3d(
+            inputs, outputs, 3, 2, padding=1, output_padding=1, bias=False
+        )
+        super().__init__(convolution, nn.BatchNorm3d(outputs))
+
+    def forward(self, x: Tensor, addend: Tensor) -> Tensor:
+        convolution, norm = self
+        return double_volume(convolution, x, norm, addend)
 
 
 class ResidualBlock(nn.Module):
@@ -139,7 +139,7 @@ class ResidualBlock(nn.Module):
         self.downsample = nn.Identity() if same_shape else make.conv_bn(inputs, outputs, 1, stride)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.conv2(self.conv1(x)) + self.downsample(x)
+        return self.conv2(self.conv1(x), addend=self.downsample(x))
 
 
 class VolumeNetwork(nn.Module):

@@ -24,6 +24,7 @@ from ffx.models.weights import (
     missing_weights_error,
     read_weights_and_notes,
 )
+from ffx.ops.memory import recycling
 
 #: CFNet's checkpoints hold these layers, which its code never runs.
 _UNUSED_IN_CFNET = ("combine1.combine3.", "combine1.redir3.")
@@ -107,7 +108,8 @@ class VolumeModel:
         images = shift_right_view(stacked_images(pair, factor), shift)
         padding = Padding.for_images(images, network.min_side)
         images = padding.pad(images, black=network.convention == "nerf-supervised")
-        estimate = network(*images.split(1))[0]
+        with recycling():
+            estimate = network(*images.split(1))[0]
         disparity, deviation = (padding.unpad(part[0, 0]).contiguous() for part in estimate)
         confidence = 1 / (1 + deviation / _HALF_CONFIDENCE_DEVIATION)
         match = full_size_match(disparity - shift, confidence, pair, factor)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ffx import ops
-from ffx.models.volumes.layers import LayerFactory, SoftArgmin, VolumeNetwork, deconv_bn
+from ffx.models.volumes.layers import DeconvBn, LayerFactory, SoftArgmin, VolumeNetwork
 
 _IMAGE, _VOLUME = LayerFactory(2, nn.ReLU), LayerFactory(3, nn.ReLU)
 #: The features, and so the cost volume, are this many times smaller than the image.
@@ -52,15 +52,15 @@ class _Hourglass(nn.Module):
         super().__init__()
         self.conv1, self.conv2 = _VOLUME.conv_bn_act(32, 64, stride=2), _VOLUME.conv_bn(64, 64)
         self.conv3, self.conv4 = _VOLUME.conv_bn_act(64, 64, stride=2), _VOLUME.conv_bn_act(64, 64)
-        self.conv5, self.conv6 = deconv_bn(64, 64), deconv_bn(64, 32)
+        self.conv5, self.conv6 = DeconvBn(64, 64), DeconvBn(64, 32)
 
     def forward(
-        self, x: Tensor, first_down: Tensor | None, last_up: Tensor | float
+        self, x: Tensor, base: Tensor, first_down: Tensor | None, last_up: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Returns the result, and the half-size volumes on the way down and on the way up."""
-        down = (self.conv2(self.conv1(x)) + last_up).relu_()
-        up = self.conv5(self.conv4(self.conv3(down))) + (down if first_down is None else first_down)
-        return self.conv6(up.relu_()), down, up
+        """Returns the result plus `base`, and the half-size volumes on the way down and up."""
+        down = self.conv2(self.conv1(x), addend=last_up).relu_()
+        up = self.conv5(self.conv4(self.conv3(down)), down if first_down is None else first_down)
+        return self.conv6(up.relu_(), base), down, up
 
 
 class PsmNetwork(VolumeNetwork):
@@ -85,14 +85,13 @@ class PsmNetwork(VolumeNetwork):
             ops.concatenation_volume(left_features, right_features, self.disparities // _STRIDE)
         )
         volume = base = self.dres1(base) + base
-        first_down, up, logits = None, 0.0, list[Tensor]()
+        first_down, up, logits = None, None, list[Tensor]()
         for hourglass, head in (
             (self.dres2, self.classif1),
             (self.dres3, self.classif2),
             (self.dres4, self.classif3),
         ):
-            volume, down, up = hourglass(volume, first_down, up)
-            volume = volume + base
+            volume, down, up = hourglass(volume, base, first_down, up)
             if first_down is None:
                 first_down = down
             logits.insert(0, head(volume)[:, 0] + (logits[0] if logits else 0))
