@@ -71,11 +71,35 @@ Convolve parse_convolve_volume(const Arguments& a) {
   return with_layer(a, p, 3 * slices.size[1], ceil_div(slices.size[0], p.stride));
 }
 
+FilterGradient parse_filter_gradient(const Arguments& a) {
+  const auto planes = a.planes("planes");
+  const int padding = a.number("padding", 0, 64), dilation = a.number("dilation", 1, 2);
+  const auto [batch, channels, rows, columns] = planes.size;
+  const int height = rows + 2 * (padding - dilation), width = columns + 2 * (padding - dilation);
+  a.require(height > 0 && width > 0, "planes", "be as large as the filter");
+  const auto grad = a.tensor<const float>("grad", {batch, kAnySize, height, width});
+  const int outputs = grad.size[1], side = 4 * dilation;
+  a.require(std::max(channels, outputs) <= kMaxChannels, "planes",
+            "have at most 512 channels, and so must grad");
+  const int tiles =
+      ceil_div(height, side) * ceil_div(width + 2 * dilation, side) * dilation * dilation +
+      kMaxBlockWidth;
+  return {planes,
+          grad,
+          padding,
+          dilation,
+          a.tensor<float>("input_tiles", {kWinogradPlanes, channels, batch, tiles}).data,
+          a.tensor<float>("grad_tiles", {kWinogradPlanes, outputs, batch, tiles}).data,
+          a.tensor<float>("sums", {kWinogradPlanes, outputs, channels}),
+          a.tensor<float>("gradient", {outputs, channels, 3, 3})};
+}
+
 }  // namespace
 
 void bind_dense(py::module_& module) {
   def_kernel(module, "convolve", parse_convolve);
   def_kernel(module, "convolve_volume", parse_convolve_volume);
+  def_kernel(module, "convolve_backward", parse_filter_gradient);
 
   def_kernel(module, "instance_norm", [](const Arguments& a) {
     const auto features = a.planes("features");

@@ -6,7 +6,7 @@
 
 #ifndef FFX_GPU_SOURCE
 #include "dense/direct.h"
-#include "dense/winograd.h"
+#include "dense/filter_gradient.h"
 #endif
 
 namespace ffx::FFX_BACKEND {
@@ -21,6 +21,15 @@ void run([[maybe_unused]] const Convolve& p, [[maybe_unused]] const Launch& laun
   } else {
     Direct(p).run(launch);
   }
+#endif
+}
+
+template <>
+void run([[maybe_unused]] const FilterGradient& p, [[maybe_unused]] const Launch& launch) {
+#ifdef FFX_GPU_SOURCE
+  throw std::invalid_argument("convolve_backward has no GPU kernel");
+#else
+  with_constant<1, 2>(p.dilation, [&](auto dilation) { filter_gradient<dilation()>(p, launch); });
 #endif
 }
 

@@ -30,6 +30,15 @@ struct Convolve {
   View<float, 4> result;
 };
 
+// The gradient of 3 × 3 filters of stride 1, from their input and their result's gradient.
+struct FilterGradient {
+  View<const float, 4> planes, grad;
+  int padding, dilation;
+  float *input_tiles, *grad_tiles;  // scratch
+  View<float, 3> sums;              // scratch (kWinogradPlanes, outputs, channels)
+  View<float, 4> gradient;
+};
+
 struct InstanceNorm {
   View<const float, 4> features;
   float epsilon;

@@ -22,7 +22,7 @@ class Winograd : Layer {
   void run(const Launch& launch) const {
     const int runs = ceil_div(blocks * channels * kBlockOutputs, kLanes);
     parallel_for(launch, runs, 256, [&](int run) { transform_filters(run * kLanes); });
-    const int stretches = (length + kStretch - 1) / kStretch, tasks = p.result.size[0] * stretches;
+    const int stretches = this->stretches(), tasks = p.result.size[0] * stretches;
     parallel_for(launch, tasks, ceil_div(tasks, 16 * launch.threads), [&](int task) {
       const int64_t first = int64_t{task % stretches} * kStretch;
       const int vectors = ceil_div(min(length - first, int64_t{kStretch}), 4 * kLanes);
@@ -30,7 +30,26 @@ class Winograd : Layer {
     });
   }
 
+  // How many tiles `transform_all` writes for each channel and plane.
+  int64_t tile_count() const { return p.result.size[0] * stretches() * kBlockWidth; }
+
+  // Transforms the whole input to (plane, channel, tile). With `IsGradient`, that input is a
+  // result's gradient, and takes the transpose of the result's transform.
+  template <bool IsGradient>
+  void transform_all(const Launch& launch, float* tiles) const {
+    const int64_t count = tile_count();
+    parallel_for(launch, channels, 1, [&](int c) {
+      for (int64_t task = 0; task < count / kBlockWidth; ++task) {
+        const Segments read = segments(task % stretches() * kStretch, kStretch + kHalo);
+        transform_input<kBlockVectors, IsGradient>(
+            task / stretches(), c, read, tiles + c * count + task * kBlockWidth, channels * count);
+      }
+    });
+  }
+
  private:
+  int stretches() const { return (length + kStretch - 1) / kStretch; }
+
   static constexpr int kPlanes = kWinogradPlanes, kTileSide = 4 * Dilation, kHalo = 2 * Dilation;
   static constexpr int kStretch = 4 * kBlockWidth, kLine = kStretch + 3 * kLanes;
   // A channel's transformed tiles, with a spare plane. Each product overwrites the plane before its
@@ -71,7 +90,15 @@ class Winograd : Layer {
     to[3] = outer + b * (1.f / 12), to[4] = outer - b * (1.f / 12);
   }
 
+  template <bool IsGradient>
   static FFX_INLINE void input_transform(const Float (&d)[6], Float (&to)[6]) {
+    if constexpr (IsGradient) {
+      const Float even = d[0] + d[2], odd = d[1] + d[3], near = d[0] + 4.f * d[2],
+                  far = 2.f * d[1] + 8.f * d[3];
+      to[0] = d[0], to[5] = d[3];
+      to[1] = even + odd, to[2] = even - odd, to[3] = near + far, to[4] = near - far;
+      return;
+    }
     const Float even = d[4] - 4.f * d[2], odd = d[3] - 4.f * d[1];
     const Float near = d[4] - d[2], far = d[3] - d[1];
     to[0] = near + 4.f * (d[0] - d[2]), to[5] = (d[5] - d[3]) - 4.f * far;
@@ -129,7 +156,7 @@ class Winograd : Layer {
   }
 
   // Transforms one channel's columns, and lays its segments side by side.
-  template <bool Relu>
+  template <bool Relu, bool IsGradient>
   FFX_INLINE void transform_columns(int b, int c, const Segments& all,
                                     float (&lines)[6][kLine]) const {
     static constexpr float kZeros[kLine] = {};
@@ -159,7 +186,7 @@ class Winograd : Layer {
         FFX_UNROLL
         for (int k = 0; k < 6; ++k)
           d[k] = Relu ? max(Float{}, load(rows[k] + x)) : load(rows[k] + x);
-        input_transform(d, mixed);
+        input_transform<IsGradient>(d, mixed);
         if (left + x < 0 || left + x + kLanes > columns) {
           const Int column = left + x + lane_index();
           FFX_UNROLL
@@ -172,11 +199,13 @@ class Winograd : Layer {
     }
   }
 
-  template <int Vectors>
-  FFX_INLINE void transform_input(int b, int c, const Segments& all, float* to) const {
+  // The planes are written `pitch` apart.
+  template <int Vectors, bool IsGradient = false>
+  FFX_INLINE void transform_input(int b, int c, const Segments& all, float* to,
+                                  int64_t pitch = kBlockWidth) const {
     alignas(64) float lines[6][kLine];
-    p.relu_before ? transform_columns<true>(b, c, all, lines)
-                  : transform_columns<false>(b, c, all, lines);
+    p.relu_before ? transform_columns<true, IsGradient>(b, c, all, lines)
+                  : transform_columns<false, IsGradient>(b, c, all, lines);
     for (int v = 0; v < Vectors; ++v) {
       for (int k = 0; k < 6; ++k) {
         const float* from = lines[k] + 4 * v * kLanes;
@@ -194,9 +223,9 @@ class Winograd : Layer {
             shuffle<Unzip<1>>(halves(Unzip<0>{}, kHalo, 0), halves(Unzip<0>{}, kHalo, 1)),
             shuffle<Unzip<1>>(halves(Unzip<1>{}, kHalo, 0), halves(Unzip<1>{}, kHalo, 1))};
         Float mixed[6];
-        input_transform(d, mixed);
+        input_transform<IsGradient>(d, mixed);
         FFX_UNROLL
-        for (int x = 0; x < 6; ++x) write(to + (6 * k + x) * kBlockWidth + v * kLanes, mixed[x]);
+        for (int x = 0; x < 6; ++x) write(to + (6 * k + x) * pitch + v * kLanes, mixed[x]);
       }
     }
   }

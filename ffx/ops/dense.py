@@ -43,6 +43,27 @@ def convolve_volume(slices: Tensor, weight: Tensor, stride: int, **_: Any) -> Bu
     return {"result": Buffer((depth, shape_of("weight", weight, 4)[0], height, width))}
 
 
+def _backward_scratch(_launch: Any, arguments: dict[str, Any]) -> Buffers:
+    (batch, outputs, height, width), channels = (
+        arguments["grad"].shape,
+        arguments["planes"].shape[1],
+    )
+    dilation = min(max(arguments["dilation"], 1), 2)
+    rows, columns = (-(-n // (4 * dilation)) * dilation for n in (height, width + 2 * dilation))
+    tiles = rows * columns + _MAX_BLOCK_WIDTH
+    return {
+        "input_tiles": Buffer((_WINOGRAD_PLANES, channels, batch, tiles)),
+        "grad_tiles": Buffer((_WINOGRAD_PLANES, outputs, batch, tiles)),
+        "sums": Buffer((_WINOGRAD_PLANES, outputs, channels)),
+    }
+
+
+@native_op(reference.convolve_backward, _backward_scratch, cpu_only=True)
+def convolve_backward(planes: Tensor, grad: Tensor, **_: Any) -> Buffers:
+    shape = shape_of("grad", grad, 4)[1], shape_of("planes", planes, 4)[1], 3, 3
+    return {"gradient": Buffer(shape)}
+
+
 def _convolve_gradient(
     grad: Tensor,
     needed: tuple[Any, ...],
@@ -72,6 +93,8 @@ def _convolve_gradient(
                 None,
                 grad.flatten(2).bmm(part.flatten(2).mT).sum(0)[..., None, None],
             )
+        elif is_direct and weight.shape[2] == 3 and dilation <= 2:
+            grad_part, grad_filter = None, convolve_backward(part, grad, padding, dilation)
         else:
             grad_part, grad_filter, _ = torch.ops.aten.convolution_backward(
                 grad,

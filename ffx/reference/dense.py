@@ -53,6 +53,12 @@ def convolve(
     return result.relu() if relu_after else result
 
 
+def convolve_backward(planes: Tensor, grad: Tensor, padding: int, dilation: int) -> Tensor:
+    """The gradient of `convolve` for 3 × 3 filters of stride 1, whose dilation is 1 or 2."""
+    shape = grad.shape[1], planes.shape[1], 3, 3
+    return torch.nn.grad.conv2d_weight(planes, shape, grad, 1, padding, dilation)
+
+
 def convolve_volume(
     slices: Tensor,
     weight: Tensor,

@@ -402,6 +402,9 @@ def _dense_cases(make: Inputs) -> Iterator[Case]:
         )
         options = stride, padding, dilation, halving == 1, outputs > 4
         yield Case("convolve", (parts, weight, *extras, *options), tolerance=_TF32_TOLERANCE)
+    for dilation in (1, 2):
+        planes, grad = make.normal(2, 7, *make.shape), make.normal(2, 5, *make.shape)
+        yield Case("convolve_backward", (planes, grad, dilation, dilation), noise=_TF32_NOISE)
     for stride in (1, 2):
         slices, weight = make.normal(3, 4, *make.shape), make.normal(5, 12, 3, 3) / 10
         addend = make.normal(3, 5, *make.shape)[::stride, :, ::stride, ::stride]

@@ -166,7 +166,8 @@ def select_candidates(
         The disparity, the spread of `choose`, that spread squashed, and the candidates' logits.
     """
     count = candidates.shape[1]
-    matching_cues = cues[:, count:-LOCAL_CUES].split(count, 1)
+    kinds = (cues.shape[1] - LOCAL_CUES) // count
+    _differences, *matching_cues, _local = cues.split([count] * kinds + [LOCAL_CUES], 1)
     maps = head.shape[1] - sum(head_channels(count, 0, len(matching_cues)))
     parts = head.split(head_channels(count, maps, len(matching_cues)), 1)
     bias, embedding, map_scores, gates, correction = parts
