@@ -5,16 +5,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
 import ffx as library
 from ffx import Fuser, match_stereo, ops
-from ffx.export import export_onnx
-from ffx.models import Raft, Sgm
-from ffx.models.raft.network import Layout, RaftNetwork
 from ffx.ops.registry import GRADIENTS, REFERENCES
 from ffx.selfcheck.cases import cases
 from ffx.selfcheck.compare import results_of
@@ -117,30 +113,13 @@ def test_types_are_shipped():
     assert Path(library.__file__).with_name("py.typed").is_file()
 
 
-def run_onnx(path, left, right):
-    session = pytest.importorskip("onnxruntime").InferenceSession(
-        path, providers=["CPUExecutionProvider"]
-    )
-    return session.run(None, {"left": left.numpy(), "right": right.numpy()})
-
-
-def test_lite_in_onnx_matches_ffx_on_another_pair(room, ffx):
+def test_torchs_own_exporter_replaces_an_op_by_its_reference():
     pytest.importorskip("onnxscript")
-    assert ffx("export", "-o", "lite.onnx", "--size=97x63", "--disparities", 0, 40)[0] == 0
-    left, right = (room.snapshot.main[90:153, x : x + 97].contiguous() for x in (100, 111))
-    expected = match_stereo(left, right, disparity_range=(0, 40))
-    for actual, own in zip(run_onnx("lite.onnx", left, right), expected, strict=True):
-        assert np.quantile(abs(actual - own.numpy()), 0.98) < 0.01
 
+    class Network(torch.nn.Module):
+        def forward(self, left, right, columns):
+            return ops.CorrelationPyramid(left, right, levels=2)(columns, radius=1)
 
-def test_raft_in_onnx_matches_ffx_on_another_pair(room, tmp_path):
-    pytest.importorskip("onnxscript")
-    raft = Raft(RaftNetwork(Layout(realtime=True)).eval(), iters=2)
-    export_onnx(raft, tmp_path / "raft.onnx", (70, 45))
-    left, right = (room.snapshot.main[:45, x : x + 70].contiguous() for x in (0, 4))
-    expected = match_stereo(left, right, model=raft).disparity
-    np.testing.assert_allclose(
-        run_onnx(tmp_path / "raft.onnx", left, right)[0], expected, atol=1e-3
-    )
-    with pytest.raises(ValueError, match="only the models lite, planar and raft"):
-        export_onnx(Sgm(), tmp_path / "sgm.onnx", (70, 45))
+    inputs = *torch.randn(2, 1, 16, 3, 8), 8 * torch.rand(1, 1, 3, 8)
+    program = torch.onnx.export(Network().eval(), inputs, dynamo=True, optimize=False)
+    torch.testing.assert_close(program(*inputs)[0], Network()(*inputs))

@@ -92,18 +92,23 @@ def best_match(left: Tensor, right: Tensor, span: Tensor) -> Tensor:
         span[:, 0].floor().view(-1, 1, 1, 1),
         span[:, 1].ceil().view(-1, 1, 1, 1),
     )
-    # A spare column of zeros at each end stands for all that lies beyond the row.
-    volume = functional.pad(torch.einsum("bchw,bchv->bhwv", left, right), (1, 1))
-    disparities = torch.arange(-width - 1, width + 2, device=left.device)
-    columns = torch.arange(left.shape[3], device=left.device)[:, None] - disparities + 1
-    scores = volume.gather(
-        3, columns.clamp(0, volume.shape[3] - 1).expand(*volume.shape[:2], -1, -1)
-    )
-    tried = (disparities >= min_disparity) & (disparities <= max_disparity.maximum(min_disparity))
-    peak, index = torch.where(tried, scores, -torch.inf).max(3, keepdim=True)
-    before, after = (scores.gather(3, index + step) for step in (-1, 1))
+    # A spare column of zeros at each end stands for all that lies beyond the row. With the right
+    # view mirrored, disparity rises along the last axis, so the least of equal peaks wins.
+    volume = torch.einsum("bchw,bchv->bhwv", left, functional.pad(right.flip(3), (1, 1)))
+    last = volume.shape[3] - 1
+    first_disparity = torch.arange(left.shape[3], device=left.device)[:, None] - right.shape[3]
+    max_disparity = max_disparity.maximum(min_disparity)
+
+    def position_of(disparity: Tensor) -> Tensor:
+        return (disparity - first_disparity).clamp(0, last).long()
+
+    positions = torch.arange(last + 1, device=left.device)
+    tried = (positions >= position_of(min_disparity)) & (positions <= position_of(max_disparity))
+    peak, index = torch.where(tried, volume, -torch.inf).max(3, keepdim=True)
+    best = torch.where(index > 0, first_disparity + index, min_disparity).maximum(min_disparity)
+    before, after = (volume.gather(3, position_of(best + step)) for step in (-1, 1))
     fraction = (after - before) / (2 * (2 * peak - before - after)).clamp_min(1e-6)
-    return (disparities[index] + fraction.clamp(-0.5, 0.5)).permute(0, 3, 1, 2)
+    return (best + fraction.clamp(-0.5, 0.5)).permute(0, 3, 1, 2)
 
 
 def occlusion(candidates: Tensor, nearest: Tensor, scale: Tensor) -> Tensor:

@@ -143,11 +143,11 @@ def sample_correlation(left: Tensor, right: Tensor, columns: Tensor, radius: int
         (B, K·taps, H, W) float32. Features beyond the row are zero.
     """
     index, inside, fraction = _window(columns, radius, right.shape[2])
+    batch, height, width, _ = right.shape
+    starts = width * torch.arange(batch * height, device=right.device).view(batch, 1, height, 1)
     dots = []
     for planes in index.movedim(4, 2).flatten(1, 2).split(_PLANES_AT_ONCE, 1):
-        every_channel = planes[..., None].expand(-1, -1, -1, -1, left.shape[3])
-        others = right[:, None].expand(-1, planes.shape[1], -1, -1, -1).gather(3, every_channel)
-        dots.append((left[:, None].float() * others).sum(4))
+        dots.append((left[:, None].float() * right.flatten(0, 2)[starts + planes]).sum(4))
     values = torch.cat(dots, 1).unflatten(1, (index.shape[1], -1)).movedim(2, 4)
     return _interpolate(values * inside, fraction).movedim(4, 2).flatten(1, 2).contiguous()
 

@@ -50,7 +50,7 @@ def shrink(image: Tensor, seen: Tensor | None, factor: int) -> tuple[Tensor, Ten
     grey = (77 * sums[..., 0] + 150 * sums[..., 1] + 29 * sums[..., 2]) / (256 * factor**2)
     if seen is not None:
         grey = torch.where(block_sums(seen) == factor**2, grey, math.nan)
-    return red | green << 8 | blue << 16, grey
+    return red + (green << 8) + (blue << 16), grey
 
 
 def enlarge(

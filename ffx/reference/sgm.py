@@ -1,7 +1,7 @@
 """Semi-global matching (Hirschmüller, TPAMI 2008) on census costs, with a ToF term."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -31,6 +31,8 @@ _NO_TOTAL = 0x7FFF
 #: The path cost of a disparity outside the range: above any real one, which fits in a byte.
 _OUT_OF_RANGE_COST = 1000
 _MAX_DISPARITIES = 512
+#: Hamming distances are computed for so many columns at a time. It changes only the speed.
+_TILE = 32
 #: A floor for the slope in sub-pixel refinement, so that one bit of noise cannot move it by half.
 _MIN_SUBPIXEL_SLOPE = 2
 #: Just under half a pixel, so that rounding gives the winner back for the left-right check.
@@ -154,11 +156,11 @@ def sgm(
         >>> candidate.round().unique().tolist()
         [5.0]
     """
+    # Costs are small whole numbers, which float32 holds exactly and every runtime is quick with.
     costs = _matching_costs(left, right, prior, cell_bits)
-    level = left[_LEVEL_PLANE].int()
+    level = left[_LEVEL_PLANE].float()
     totals = _aggregate_costs(costs, level, paths, step_penalty, jump_penalty, edge_relief)
     total, winner = totals.min(2)  # winner-takes-all
-    total = total.int()
     offset, uniqueness = _subpixel_and_uniqueness(costs, totals, total, winner)
     consistent = _left_right_check(total, winner, left[_LEVEL_PLANE] > 0, right[_LEVEL_PLANE] > 0)
     return winner + offset, torch.where(consistent, uniqueness, 0)
@@ -205,71 +207,93 @@ def _matching_costs(left: Tensor, right: Tensor, prior: Tensor | None, cell_bits
     """(H, W, D): the census Hamming distance, plus the gradients' difference, plus the ToF term."""
     height, width = left.shape[1:]
     count = right.shape[2] - width + 1
-    own, other = left.int(), right.int()
-    hamming = _count_bits(_census_words(own)[..., None] ^ _census_words(other).unfold(2, count, 1))
-    gradient = own[_GRADIENT_PLANE, ..., None] - other[_GRADIENT_PLANE].unfold(1, count, 1)
-    seen = (own[_LEVEL_PLANE, ..., None] > 0) & (other[_LEVEL_PLANE].unfold(1, count, 1) > 0)
-    costs = torch.where(seen, hamming + gradient.abs().clamp_max(_MAX_GRADIENT_COST), _UNSEEN_COST)
+    # Gradients are under 256, so a greater difference marks a pair with an unseen pixel.
+    own, other = (
+        torch.where(side[_LEVEL_PLANE] > 0, side[_GRADIENT_PLANE].float(), unseen)
+        for side, unseen in ((left, -512), (right, 768))
+    )
+    gradient = (own[..., None] - other.unfold(1, count, 1)).abs()
+    costs = _hamming_distances(left, right) + gradient.clamp_max(_MAX_GRADIENT_COST)
+    costs = torch.where(gradient < 256, costs, _UNSEEN_COST)
     if prior is None:
         return costs
     rows, columns = (torch.arange(n, device=left.device) >> cell_bits for n in (height, width))
-    return costs + prior.clamp_max(_MAX_PRIOR_COST)[rows][:, columns]
+    return costs + prior.float().clamp_max(_MAX_PRIOR_COST)[:, columns][rows]
 
 
-def _census_words(descriptors: Tensor) -> Tensor:
-    """The 48 census bits, as two words (2, H, W) of 24."""
-    return descriptors[0:6:3] + 256 * descriptors[1:6:3] + 65536 * descriptors[2:6:3]
+def _hamming_distances(left: Tensor, right: Tensor) -> Tensor:
+    """(H, W, D), as a matrix product of signs, since not every runtime has operators on bits.
 
+    Each tile of left columns is multiplied only by the right ones that it can reach.
+    """
 
-def _count_bits(words: Tensor) -> Tensor:
-    """The population count of two 24-bit words, summed in pairs, nibbles and then bytes."""
-    pairs = words - (words >> 1 & 0x555555)
-    nibbles = (pairs & 0x333333) + (pairs >> 2 & 0x333333)
-    nibbles = nibbles[0] + nibbles[1]
-    return ((nibbles & 0x0F0F0F) + (nibbles >> 4 & 0x0F0F0F)) % 255
+    def signs(descriptors: Tensor) -> Tensor:
+        planes = functional.pad(descriptors[:_GRADIENT_PLANE].int(), (0, -width % _TILE))
+        return bits[planes.permute(1, 2, 0)].flatten(2)
+
+    values = torch.arange(256, device=left.device)
+    bits = (values[:, None] >> values[:8] & 1) - 0.5
+    width, count = left.shape[2], right.shape[2] - left.shape[2] + 1
+    own, other, reach = signs(left), signs(right), _TILE + count - 1
+    tiles = []
+    for first in range(0, width, _TILE):
+        products = own[:, first : first + _TILE].bmm(other[:, first : first + reach].mT)
+        # Rows that are one longer each start a column later, which lines the diagonals up.
+        sheared = functional.pad(products.flatten(1), (0, _TILE)).unflatten(1, (_TILE, reach + 1))
+        tiles.append(own.shape[2] / 2 - 2 * sheared[:, : width - first, :count])
+    return torch.cat(tiles, 1)
 
 
 def _aggregate_costs(
     costs: Tensor, level: Tensor, paths: int, p1: int, p2: int, p2_slope: int
 ) -> Tensor:
     """Cost aggregation: the matching costs (H, W, D), plus what each path adds to them."""
-    along_rows = _path_penalties(costs.transpose(0, 1), level.T, 0, p1, p2, p2_slope)
-    totals = _OWN_COST_WEIGHT * costs + along_rows.transpose(0, 1)
-    for dx in (0,) if paths == 4 else (0, 1, -1):
-        totals = totals + _path_penalties(costs, level, dx, p1, p2, p2_slope)
-    return totals
+
+    def add_paths(totals: Tensor | float, axis: int, drift: int) -> Tensor:
+        """Adds two opposite paths, to totals whose first axis is the one that they move along."""
+        for step in (1, -1):
+            before = level.roll((step, step * drift), (axis, 1 - axis))
+            adaptive_p2 = (p2 - p2_slope * (level - before).abs()).clamp_min(min(2 * p1, p2))
+            penalties = _path_penalties(costs, adaptive_p2, axis, step, step * drift, p1)
+            totals = (penalties if step > 0 else penalties.flip(0)) + totals
+        assert isinstance(totals, Tensor)
+        return totals
+
+    totals = add_paths(0, axis=1, drift=0).transpose(0, 1)
+    for drift in (0,) if paths == 4 else (0, 1, -1):
+        totals = add_paths(totals, 0, drift)
+    return totals + _OWN_COST_WEIGHT * costs
 
 
-def _path_penalties(
-    costs: Tensor, level: Tensor, dx: int, p1: int, p2: int, p2_slope: int
-) -> Tensor:
-    """What two opposite paths add to the costs. They move `dx` columns from one row to the next."""
+def _path_penalties(costs: Tensor, p2: Tensor, axis: int, step: int, drift: int, p1: int) -> Tensor:
+    """What a path adds to the costs, with its steps as the first axis.
 
-    def advance(path: Tensor, row: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        cost, local_p2 = row
-        path = functional.pad(path, (0, 0, dx, -dx)) if dx else path
+    It moves by `step` along `axis`, and by `drift` across it.
+    """
+
+    def advance(path: Tensor, cost: Tensor, local_p2: Tensor) -> tuple[Tensor, Tensor]:
+        path = functional.pad(path, (0, 0, drift, -drift)) if drift else path
         padded = functional.pad(path, (1, 1), value=_OUT_OF_RANGE_COST)
-        stepped = padded[..., :-2].minimum(padded[..., 2:]) + p1
-        penalty = (path.minimum(stepped) - path.amin(2, keepdim=True)).minimum(local_p2)
+        stepped = padded[:, :-2].minimum(padded[:, 2:]) + p1
+        penalty = (path.minimum(stepped) - path.amin(1, keepdim=True)).minimum(local_p2[:, None])
         return cost + penalty, penalty
 
-    # The path that comes back is the same one on the image turned half round.
-    costs, level = (torch.stack([part, part.flip(0, 1)], 1) for part in (costs, level))
-    contrast = (level - level.roll((1, dx), (0, 2))).abs()
-    adaptive_p2 = (p2 - p2_slope * contrast).clamp_min(min(2 * p1, p2))[..., None]
-    there, back = _scan(advance, torch.zeros_like(costs[0]), [costs, adaptive_p2]).unbind(1)
-    return there + back.flip(0, 1)
+    start, order = torch.zeros_like(costs.select(axis, 0)), range(costs.shape[axis])[::step]
+    return _scan(advance, start, axis, order, costs, p2)
 
 
-def _scan(advance: Callable[..., Any], state: Tensor, sequences: list[Tensor]) -> Tensor:
-    """Runs `advance` along the first axis, and stacks its outputs. In ONNX it stays one loop."""
-    if torch.compiler.is_exporting():
-        from torch._higher_order_ops.scan import scan
+def _scan(
+    advance: Callable[..., Any], state: Tensor, axis: int, order: range, *sequences: Tensor
+) -> Tensor:
+    """Runs `advance` on the sequences' slices along an axis, and stacks its outputs.
 
-        return scan(advance, state, sequences)[1]
+    `ffx.export` gives it tensors that record this as one loop.
+    """
+    if record := getattr(sequences[0], "record_scan", None):
+        return record(advance, state, axis, order, *sequences[1:])
     results = []
-    for items in zip(*sequences, strict=True):
-        state, result = advance(state, items)
+    for index in order:
+        state, result = advance(state, *(part.select(axis, index) for part in sequences))
         results.append(result)
     return torch.stack(results)
 
@@ -284,7 +308,7 @@ def _subpixel_and_uniqueness(
     """
     steps = torch.arange(-1, 2, device=winner.device)
     around = (winner[..., None] + steps).clamp(0, costs.shape[2] - 1)
-    second_best = totals.scatter(2, around, _NO_TOTAL).amin(2).int()
+    second_best = totals.scatter(2, around, _NO_TOTAL).amin(2)
     before, own, after = costs.gather(2, around).unbind(2)
     fraction = 0.5 * (before - after) / (before.maximum(after) - own).clamp_min(_MIN_SUBPIXEL_SLOPE)
     offset = fraction.clamp(-_MAX_SUBPIXEL_OFFSET, _MAX_SUBPIXEL_OFFSET)
@@ -304,7 +328,7 @@ def _left_right_check(
     seen = left_seen & right_seen.gather(1, column)
     no_match = _NO_TOTAL * _MAX_DISPARITIES
     # One number orders the matches by cost, and then by disparity.
-    ranking = torch.where(seen, total * _MAX_DISPARITIES + winner, no_match)
+    ranking = torch.where(seen, total.long() * _MAX_DISPARITIES + winner, no_match)
     right_best = ranking.new_full(right_seen.shape, no_match).scatter_reduce(
         1, column, ranking, "amin"
     )

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ffx.core.files import PathLike
-from ffx.image.filters import upsample
+from ffx.image.filters import Refiner, upsample
 from ffx.image.pyramid import ImagePyramid
 from ffx.models.edges import EdgeRefiner
 from ffx.models.edges.network import EdgeNetwork
@@ -84,7 +84,7 @@ class Planar(NetworkOnSgm[PlanarNetwork]):
             )
         network = weights if isinstance(weights, PlanarNetwork) else load_network(weights)
         super().__init__(network, most_pixels)
-        self.edge_refiner = EdgeRefiner(edge_weights)
+        self.edge_refiner: Refiner = EdgeRefiner(edge_weights)
 
     def __call__(self, pair: Pair, hints: Hints | None = None) -> Match:
         """Matches a rectified pair.
