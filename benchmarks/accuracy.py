@@ -15,6 +15,7 @@ from ffx import io, sim
 from ffx.evaluation import evaluate
 from ffx.models import Sgm
 
+MODELS = "planar", "lite", "sgm"
 #: A ToF error of over this many metres is a wrong phase unwrapping: half of 100 MHz's 1.5 m range.
 UNWRAPPING_ERROR = 0.75
 
@@ -22,7 +23,7 @@ UNWRAPPING_ERROR = 0.75
 def print_means(rows: list[dict[str, float]]) -> None:
     """Prints each key's mean over the rows that have it."""
     for key in dict.fromkeys(key for row in rows for key in row):
-        print(f"  {key:<58}{np.mean([row[key] for row in rows if key in row]):8.4f}")
+        print(f"  {key:<70}{np.mean([row[key] for row in rows if key in row]):8.4f}")
 
 
 def snapshot_errors(folder: Path) -> dict[str, float]:
@@ -35,12 +36,14 @@ def snapshot_errors(folder: Path) -> dict[str, float]:
         io.read_depth(truth / "tof_distance.png"),
     )
     fixed = replace(known.rig, main=replace(known.rig.main, floating=False))
-    results = {
-        "lite": ffx.Fuser(snapshot.rig)(snapshot.main, snapshot.wide, snapshot.tof),
-        "sgm": ffx.Fuser(snapshot.rig, model="sgm")(snapshot.main, snapshot.wide, snapshot.tof),
-        "ToF alone, true calibration": ffx.Fuser(fixed)(snapshot.main, tof=snapshot.tof),
-        "lite without ToF, true calibration": ffx.Fuser(fixed)(snapshot.main, snapshot.wide),
+    rig, (main, wide, tof) = snapshot.rig, (snapshot.main, snapshot.wide, snapshot.tof)
+    results = {model: ffx.Fuser(rig, model=model)(main, wide, tof) for model in MODELS}
+    results["planar without wide"] = ffx.Fuser(rig)(main, tof=tof)
+    each_sensor = {
+        "planar without wide, true calibration": ffx.Fuser(fixed)(main, tof=tof),
+        "planar without ToF, true calibration": ffx.Fuser(fixed)(main, wide),
     }
+    results |= each_sensor
     row, has_truth = {}, known.depth.isfinite()
     for name, result in results.items():
         error = (result.depth - known.depth).abs()[has_truth]
@@ -49,9 +52,11 @@ def snapshot_errors(folder: Path) -> dict[str, float]:
         row[f"{name}: % over 5 cm"] = 100 * float((error > 0.05).float().mean())
         row[f"{name}: MAE of the surest 90%, m"] = float(most_confident.mean())
     for measure in ("MAE, m", "% over 5 cm"):
-        best = min(row[f"{name}: {measure}"] for name in results)
-        row[f"share of snapshots where lite is best in {measure}"] = row[f"lite: {measure}"] == best
-    for name, rig in (("factory", snapshot.rig), ("refined", results["lite"].rig)):
+        alone = min(row[f"{name}: {measure}"] for name in each_sensor)
+        row[f"share where fusion beats each sensor in {measure}"] = (
+            row[f"planar: {measure}"] <= alone
+        )
+    for name, rig in (("factory", snapshot.rig), ("refined", results["planar"].rig)):
         reprojection_error = known.calibration_error(rig)
         row[f"{name} calibration, px"] = float(reprojection_error.norm(dim=1).mean())
         row[f"{name} calibration, vertical px"] = float(reprojection_error[:, 1].abs().mean())
@@ -64,7 +69,7 @@ def snapshot_errors(folder: Path) -> dict[str, float]:
 
 def stereo_errors(folder: Path) -> dict[str, float]:
     """Each matcher's published metric, as `ffx eval` gives it."""
-    models = {"lite": "lite", "sgm, 4 paths": Sgm(4), "sgm, 8 paths": Sgm(8)}
+    models = {"planar": "planar", "lite": "lite", "sgm, 4 paths": Sgm(4), "sgm, 8 paths": Sgm(8)}
     results = {name: evaluate(folder, model) for name, model in models.items()}
     results |= {f"SGBM {mode}": peers.sgbm_scores(mode, folder) for mode in peers.SGBM_MODES}
     return {

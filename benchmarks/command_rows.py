@@ -30,7 +30,7 @@ _UNSIZED = {
     "ffx nerf render, 16 views": "nerf render ../fit-{device} -o out",
     "ffx labels, 16 triplets": "labels ../fit-{device} -o out --baselines 0.1 --megapixels 0.05",
     "ffx train, 10 steps": "train lite -o out --set steps=10 --set real_share=0 --set examples=4",
-    "ffx export, 741×497": "export -o out/lite.onnx --size 741x497",
+    "ffx export, 741×497": "export -o out/planar.onnx --size 741x497",
 }
 
 

@@ -15,11 +15,9 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 
 def models(arguments: argparse.Namespace) -> dict[str, StereoModel]:
-    """`sgm` and `lite`, and `planar` if it was given weights."""
-    found = {name: load_model(name) for name in ("sgm", "lite")}
-    if arguments.weights:
-        found["planar"] = load_model("planar", arguments.weights)
-    return found
+    """The models that come with ffx; `planar` with the given weights, if there are any."""
+    others = {name: load_model(name) for name in ("sgm", "lite")}
+    return others | {"planar": load_model("planar", arguments.weights)}
 
 
 def relative_error(depth: Tensor, truth: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from ffx import sim
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--frames", type=int, default=2000)
-parser.add_argument("--model", default="lite")
+parser.add_argument("--model", default="planar")
 parser.add_argument("--device", default="cpu")
 options = parser.parse_args()
 

@@ -22,7 +22,7 @@ from ffx.models.volumes.cfnet import CfNetwork
 from ffx.models.volumes.psmnet import PsmNetwork
 from ffx.training import Recipe, Trainer
 
-RAFT, HH = "RAFT-Stereo in plain PyTorch", "SGBM HH"
+RAFT = "RAFT-Stereo in plain PyTorch"
 #: By each job's name: a function that sets up the calls to time, and the sizes to run it at. A
 #: call of None under "eager" leaves out the run on the reference ops.
 JOBS: dict[str, tuple[Callable[[Bench], dict[str, Call]], tuple[str, ...]]] = {}
@@ -80,9 +80,11 @@ def pair(bench: Bench) -> tuple[list[np.ndarray], list[torch.Tensor], int]:
     return greys, [torch.from_numpy(grey).to(bench.device) for grey in greys], count
 
 
-def frames(bench: Bench, size=None) -> tuple[ffx.Rig, Iterator[list[torch.Tensor]]]:
+def frames(
+    bench: Bench, size=None, source=workloads.snapshots
+) -> tuple[ffx.Rig, Iterator[list[torch.Tensor]]]:
     """A rig, and an endless stream of its main, wide and ToF frames."""
-    snapshots = workloads.snapshots(size or bench.size)
+    snapshots = source(size or bench.size)
     parts = [[t.to(bench.device) for t in (s.main, s.wide, s.tof)] for s in snapshots]
     return snapshots[0].rig, itertools.cycle(parts)
 
@@ -95,7 +97,7 @@ def raft(bench: Bench) -> Call:
 
 
 def streamed(model: str, bench: Bench, size=None, first: bool = False, wide: bool = True) -> Call:
-    """A call that fuses a stream's next frame, or with `first` treats each as a new stream."""
+    """A call that fuses the next frame of a jumping lens, or with `first` starts a new stream."""
     rig, stream = frames(bench, size)
     fuser = ffx.Fuser(rig, bench.device, model, temporal=False)
 
@@ -108,28 +110,44 @@ def streamed(model: str, bench: Bench, size=None, first: bool = False, wide: boo
     return fuse
 
 
-@job("Streamed frame, `sgm`")
-def _(bench):
+def filmed(model: str, bench: Bench, size=None) -> Call:
+    """A call that fuses a video's next frame with `Fuser`'s defaults, once it has a key frame."""
+    rig, stream = frames(bench, size, workloads.clip)
+    fuser = ffx.Fuser(rig, bench.device, model)
+    for _ in range(3):
+        fuser(*next(stream))
+    return lambda: fuser(*next(stream)).depth
+
+
+def sgbm_peers(bench: Bench) -> dict[str, Call]:
+    """At the large size, the mode HH would need too much memory."""
     greys, _, count = pair(bench)
-    peer = {HH: partial(peers.sgbm("HH", count).compute, *greys)} if bench.size != "large" else {}
-    return {"ffx": streamed("sgm", bench)} | peer
+    modes = ("3WAY",) if bench.size == "large" else ("HH", "3WAY")
+    return {f"SGBM {mode}": partial(peers.sgbm(mode, count).compute, *greys) for mode in modes}
 
 
-@job("Streamed frame, `lite`")
+@job("Frame of a jumping lens, `planar`")
 def _(bench):
     peer = {RAFT: partial(on_reference, raft(bench))} if bench.size != "large" else {}
-    return {"ffx": streamed("lite", bench)} | peer
+    return {"ffx": streamed("planar", bench)} | peer
 
 
-for _model in ("sgm", "lite"):
-    job(f"First frame, `{_model}`")(
+job("Frame of a jumping lens, `sgm`")(lambda bench: {"ffx": streamed("sgm", bench)})
+for _model in ("planar", "lite", "sgm"):
+    job(f"Video frame, `{_model}`")(
+        lambda b, m=_model: {"ffx": filmed(m, b), "eager": None} | sgbm_peers(b)
+    )
+    job(f"First frame, `{_model}`", "usual")(
         lambda b, m=_model: {"ffx": streamed(m, b, first=True), "eager": None}
     )
     for _size in ((1221, 819), (4232, 2838)):
-        job("Streamed frame of {}×{}, `{}`".format(*_size, _model), "usual")(
-            lambda b, m=_model, size=_size: {"ffx": streamed(m, b, size), "eager": None}
+        job("Video frame of {}×{}, `{}`".format(*_size, _model), "usual")(
+            lambda b, m=_model, size=_size: {"ffx": filmed(m, b, size), "eager": None}
         )
-job("Guided ToF upsampling")(lambda bench: {"ffx": streamed("sgm", bench, wide=False)})
+for _model in ("planar", "sgm"):
+    job(f"ToF without the wide image, `{_model}`")(
+        lambda b, m=_model: {"ffx": streamed(m, b, wide=False), "eager": None}
+    )
 
 
 @job("`decode_tof`")
@@ -171,7 +189,7 @@ def matching(model, mode: str | None, bench: Bench) -> dict[str, Call]:
 
 job("`match_stereo`, `sgm` with 4 paths")(partial(matching, Sgm(4), "3WAY"))
 job("`match_stereo`, `sgm` with 8 paths")(partial(matching, Sgm(8), "HH"))
-job("`match_stereo`, `lite`")(partial(matching, "lite", None))
+job("`match_stereo`, `planar`")(partial(matching, "planar", None))
 job("`match_stereo`, `raft`", "small")(lambda bench: {"ffx": raft(bench)})
 for _name, _wrapper, _network in (("psmnet", PsmNet, PsmNetwork), ("cfnet", CfNet, CfNetwork)):
 

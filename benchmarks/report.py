@@ -11,8 +11,9 @@ _ABOUT = {
     "python": "*Over eager* is how many times faster ffx is than the same code running on the ops' "
     "plain PyTorch references. *Over a peer* is the same ratio against another implementation; "
     "SGBM is OpenCV's semi-global matcher, in its mode HH or 3WAY. *Error* is the share of ffx's "
-    "values that differ by over 1% from the eager result. A *streamed* frame is one after the "
-    "first, which [reuses the first frame's plan](api.md#streams).",
+    "values that differ by over 1% from the eager result. A *video frame* [holds an earlier "
+    "frame's calibration](api.md#held-calibration), and is steadied. A frame of a *jumping lens* "
+    "is calibrated afresh, and is not steadied.",
     "commands": "Each time is from one run, and includes starting Python. "
     "The memory is that of the whole process.",
     "ops": "*Error* is the share of values that differ by over 0.001 from the "

@@ -67,14 +67,13 @@ def main() -> None:
     parser.add_argument("--snapshots", type=Path, help="also score these, averaged down 8 times")
     add_model_options(parser)
     arguments, rig = parser.parse_args(), Rig(main=CAMERA, tof=CAMERA.resized(SMALL))
+    planar = Planar(arguments.weights)
     methods = {
         "Bilinear": bilinear,
         "`Fuser`, with a rig": lambda photo, depth: Fuser(rig, model="sgm")(photo, tof=depth).depth,
-        "`upsample_depth`": lambda photo, depth: upsample_depth(photo, depth).depth,
+        "`classical`": lambda *maps: upsample_depth(*maps, model="classical").depth,
+        "`planar`": lambda *maps: upsample_depth(*maps, model=planar).depth,
     }
-    if arguments.weights:
-        planar = Planar(arguments.weights)
-        methods["With `planar`"] = lambda *maps: upsample_depth(*maps, model=planar).depth
     if arguments.snapshots:
         score_real_photos(arguments.snapshots, {k: m for k, m in methods.items() if "rig" not in k})
     scores = defaultdict(list)

@@ -15,7 +15,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import ffx
 from ffx import nerf, ops, sim
 from ffx.geometry.camera import pinhole
-from ffx.models import Lite
+from ffx.models import Lite, Pair, Planar, PsmNet, Raft
+from ffx.models.raft.network import Layout, RaftNetwork
+from ffx.models.volumes.psmnet import PsmNetwork
 
 #: Only the usual size was tuned for. The large one has ten times its pixels.
 SIZES = {"small": (253, 171), "usual": (741, 497), "large": (2343, 1572)}
@@ -66,26 +68,32 @@ def motorcycle(size: str) -> sim.PhotoScene:
     return replace(whole, left=left, right=right, disparity=scale * disparity)
 
 
+def _resized(usual: ffx.Snapshot, size: str | tuple[int, int]) -> ffx.Snapshot:
+    """With both images resized, and the ToF frame as it is."""
+    size = SIZES.get(size, size)
+    wide = usual.rig.wide.scaled(size[0] / usual.rig.main.size[0]).size
+    rig = replace(usual.rig, main=usual.rig.main.resized(size), wide=usual.rig.wide.resized(wide))
+    images = (
+        torch.from_numpy(cv2.resize(image.numpy(), camera.size, interpolation=cv2.INTER_CUBIC))
+        for image, camera in ((usual.main, rig.main), (usual.wide, rig.wide))
+    )
+    return ffx.Snapshot(rig, *images, usual.tof)
+
+
 @cache
 def snapshots(size: str | tuple[int, int]) -> list[ffx.Snapshot]:
     """Frames of that pair, with simulated ToF and a lens that jumps from each to the next."""
-    scene, (width, height) = motorcycle("usual"), SIZES.get(size, size)
+    scene = motorcycle("usual")
+    return [_resized(sim.capture(scene, scene.rig(), seed=s).snapshot, size) for s in range(3)]
 
-    def resized(seed: int) -> ffx.Snapshot:
-        usual = sim.capture(scene, scene.rig(), seed=seed).snapshot
-        wide = usual.rig.wide.scaled(width / usual.rig.main.size[0]).size
-        rig = replace(
-            usual.rig,
-            main=usual.rig.main.resized((width, height)),
-            wide=usual.rig.wide.resized(wide),
-        )
-        images = (
-            torch.from_numpy(cv2.resize(image.numpy(), camera.size, interpolation=cv2.INTER_CUBIC))
-            for image, camera in ((usual.main, rig.main), (usual.wide, rig.wide))
-        )
-        return ffx.Snapshot(rig, *images, usual.tof)
 
-    return [resized(seed) for seed in range(3)]
+@cache
+def clip(size: str | tuple[int, int]) -> list[ffx.Snapshot]:
+    """A loop in which the camera moves to and fro in a simulated room. Its lens holds still."""
+    rig = sim.make_rig(SIZES["usual"], focal=700, baseline=(0.1, 0, 0), tof_scale=1 / 6)
+    motion = sim.Motion(velocity=(0.005, 0, 0.003), spin=(0, 0.003, 0))
+    forwards = [_resized(t.snapshot, size) for t in sim.film(sim.room(), rig, 4, camera=motion)]
+    return forwards + forwards[2:0:-1]
 
 
 def camera(width: int, height: int) -> ffx.Camera:
@@ -158,10 +166,11 @@ def fusion(bench: Bench) -> None:
     snapshot = sim.capture(
         sim.clutter(rig.main, 1.2, 4, np.random.default_rng(0), atlas), rig
     ).snapshot
-    fuser = ffx.Fuser(snapshot.rig, bench.device, Lite(most_pixels=10**8))
-    # The second frame is steadied with the first.
-    for _ in range(2):
-        result = fuser(snapshot.main, snapshot.wide, snapshot.tof)
+    for model in (Planar, Lite):
+        fuser = ffx.Fuser(snapshot.rig, bench.device, model(most_pixels=10**8))
+        # The second frame is steadied with the first, and the third holds its calibration.
+        for _ in range(3):
+            result = fuser(snapshot.main, snapshot.wide, snapshot.tof)
     # Only a frame of over two megapixels needs this op, so it is called at every size here.
     samples = result.depth[::3, ::3]
     ops.spread_correction(
@@ -198,6 +207,15 @@ def networks(bench: Bench) -> None:
             random(1, 160, *quarter), random(1, 160, *quarter), disparities=32, groups=40
         )
     )
+    run_backward(
+        ops.convolve([random(1, 32, *half)], random(32, 32, 3, 3), None, None, 1, 1, 1, False, True)
+    )
+    with torch.no_grad():
+        left = torch.randint(
+            256, (*bench.sides(256, 384), 3), dtype=torch.uint8, device=bench.device
+        )
+        for model in (PsmNet(PsmNetwork().eval()), Raft(RaftNetwork(Layout()).eval(), iters=1)):
+            model(Pair(left, left, (0, 63)))
 
 
 def radiance_field(bench: Bench) -> None:

@@ -105,7 +105,7 @@ class ShrunkSgm(Planar):
         estimate = self.estimate(pair, hints)
         shape = torch.full_like(estimate.match.disparity, 2)
         error = ErrorDistribution(shape * math.log(10), shape)
-        return ShrunkMatch(estimate.factor, estimate.match.disparity, error, estimate.tolerance)
+        return ShrunkMatch(estimate.factor, estimate.match.disparity, error, self.edge_refiner)
 
 
 @pytest.mark.parametrize("baseline", [(0.12, 0, 0), (0, -0.12, 0)])

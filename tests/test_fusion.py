@@ -41,9 +41,11 @@ def test_every_backend_runs_the_whole_pipeline(device, request):
         pytest.skip("each kernel is tested in both thread orders; a whole frame takes too long")
     rig = sim.make_rig((96, 72), 90, (0.15, 0, 0), wide_scale=1, tof_scale=0.33)
     truth = sim.capture(sim.room(grain=0.02), rig)
+    # The emulator would take a minute over the convolutions of `planar`.
+    model = "sgm" if "emulated" in request.node.name else "planar"
     with ops.use_backend("reference"):
-        expected = fuse(truth)
-    result = fuse(truth, device)
+        expected = fuse(truth, model=model)
+    result = fuse(truth, device, model=model)
     assert result.source == "stereo+tof"
     assert wrong(result, expected, 0.01) < 0.02
     assert wrong(result, truth, 0.1) < 0.1

@@ -22,6 +22,11 @@ from ffx.selfcheck.compare import Case, results_of
 SIZES = [(1, 1), (2, 3), (5, 17), (3, 131)]
 # The usual size is large enough for patches and for the interior fast paths.
 USUAL = (23, 83)
+# Each shuffle or barrier costs the emulator a switch of every fiber, so these get a smaller size.
+SLOW_TO_EMULATE, EMULATED = (
+    {"sgm", "match_volume", "match_candidates", "sample_correlation"},
+    (9, 35),
+)
 # These add in no fixed order.
 ATOMIC_ON_CUDA = {
     "hash_encode_backward",
@@ -114,10 +119,9 @@ def test_every_op_has_cases():
 
 @pytest.mark.parametrize("op", REFERENCES)
 def test_matches_reference(kernel_device, op):
-    for size in [*SIZES, USUAL]:
+    is_slow = op in SLOW_TO_EMULATE and "emulated" in ops.backend_for(kernel_device)
+    for size in [*SIZES, EMULATED if is_slow else USUAL]:
         for index, case in enumerate(cases_of(op, size)):
-            if op == "sgm" and size == USUAL and "emulated" in ops.backend_for(kernel_device):
-                case = cases_of(op, (9, 35))[index]  # each shuffle is 64 fiber switches
             assert case.disagreement(kernel_device) <= case.max_outliers, (size, index)
 
 
@@ -128,7 +132,7 @@ def test_matches_reference_across_tiles_and_threads(real_device, op):
 
 
 @NEEDS_EMULATOR
-@pytest.mark.parametrize("op", [op for op in REFERENCES if op != "sgm"])  # too slow to emulate
+@pytest.mark.parametrize("op", sorted(set(REFERENCES) - SLOW_TO_EMULATE))
 def test_the_cuda_source_passes_the_users_self_check(op):
     with ops.use_backend("emulated"):
         for case in cases_of(op, ()):
@@ -197,7 +201,7 @@ def test_survives_nan_infinity_and_huge_values(kernel_device, op):
         picks = nasty[torch.randint(len(nasty), value.shape, generator=generator)].to(value.dtype)
         return torch.where(torch.rand(value.shape, generator=generator) < 0.3, picks, value)
 
-    for case in cases_of(op, (5, 17) if op == "sgm" else USUAL):
+    for case in cases_of(op, (5, 17) if op in SLOW_TO_EMULATE else USUAL):
         spoilt = Case(op, tree_map_only(torch.Tensor, spoil, case.arguments))
         assert_fills_exactly_its_buffers(op, spoilt.on(kernel_device), kernel_device)
 

@@ -27,8 +27,8 @@ def cluttered():
     return [sim.capture(scene, rig, oversampling=2) for scene in scenes]
 
 
-def test_it_is_the_default_and_its_weights_are_small():
-    assert isinstance(load_model(), Lite)
+def test_its_weights_select_it_and_are_small():
+    assert isinstance(load_model(weights=SHIPPED_WEIGHTS), Lite)
     assert SHIPPED_WEIGHTS.stat().st_size < 8e6
 
 
@@ -77,7 +77,7 @@ def test_evidence_density_is_zero_far_from_texture_and_tof():
 
 def test_neither_autocast_nor_loading_changes_anything(room):
     image = room.snapshot.main[:80, :120]
-    expected = match_stereo(image, image.roll(-5, 1)).disparity
+    expected = match_stereo(image, image.roll(-5, 1), model="lite").disparity
     state = torch.get_rng_state()
     with torch.autocast("cpu"):
         assert match_stereo(image, image.roll(-5, 1), model=Lite()).disparity.equal(expected)

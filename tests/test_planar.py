@@ -13,8 +13,9 @@ from ffx import Fuser, match_stereo, ops, sim, upsample_depth
 from ffx.geometry.lens import pixel_grid
 from ffx.image.pyramid import ImagePyramid
 from ffx.layouts.subpixels import unstack_subpixels
-from ffx.models import Hints, Pair, Planar, Sgm
+from ffx.models import Hints, Pair, Planar, Sgm, load_model
 from ffx.models.lite.evidence import RAW_SGM, gather_evidence
+from ffx.models.planar.model import SHIPPED_WEIGHTS
 from ffx.models.planar.network import PlanarNetwork
 from ffx.models.planar.photo_evidence import gather_photo_evidence
 from ffx.models.planar.uncertainty import ErrorDistribution
@@ -233,12 +234,19 @@ def test_one_photo_gets_metric_depth_from_a_map_or_from_tof(trained, most_pixels
     assert not from_map.confidence[32:58, 42:78].any() and from_map.confidence[:28].all()
 
 
+def test_it_is_the_default_and_a_weights_file_selects_its_own_model():
+    assert isinstance(load_model(), Planar) and SHIPPED_WEIGHTS.stat().st_size < 16e6
+    assert isinstance(load_model(weights=SHIPPED_WEIGHTS), Planar)
+    with pytest.raises(ValueError, match="'edges', which is no stereo model"):
+        load_model(weights=SHIPPED_WEIGHTS.parents[1] / "edges/edges.safetensors")
+
+
 def test_a_model_that_needs_two_images_is_refused_for_one():
     photo, depth = noise(48, 64), np.full((6, 8), 2.0)
     with pytest.raises(ValueError, match="classical and planar, got 'lite'"):
         upsample_depth(photo, depth, model="lite")
     with pytest.raises(ValueError, match="classical takes no weights"):
-        upsample_depth(photo, depth, weights="planar.safetensors")
+        upsample_depth(photo, depth, model="classical", weights="planar.safetensors")
 
 
 def test_it_learns_from_a_store_and_its_weights_load_by_name(trained):
@@ -257,8 +265,6 @@ def test_data_that_would_be_ignored_or_is_missing_is_refused(store, tmp_path):
         Trainer(Recipe.load("planar", [*TINY, "ray_cast_share=1"]), tmp_path, store)
     with pytest.raises(ValueError, match="photo_share must be 0 for lite"):
         Recipe.load("planar", ["model=lite"])
-    with pytest.raises(ValueError, match="planar needs a weights file"):
-        match_stereo(noise(8, 8), noise(8, 8), model="planar")
     Trainer(Recipe.load("planar", [*TINY, "photo_share=0"]), tmp_path, store).save()
     with pytest.raises(ValueError, match="other data"):
         Trainer(Recipe.load("planar", [*TINY, "photo_share=0"]), tmp_path)

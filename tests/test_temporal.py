@@ -49,7 +49,7 @@ def filtered(clip, measured, confidence=None, used_tof=False):
     history, results = None, []
     confidence = torch.full_like(measured, 0.9) if confidence is None else confidence
     for truth, *own in zip(clip, measured, confidence, strict=True):
-        view = truth.snapshot.main, lens_of(truth)
+        view = ImagePyramid(truth.snapshot.main), lens_of(truth)
         depth, _, history = steady(*own, *view, history, truth.rig.main.fisheye, used_tof)
         results.append(depth)
     return torch.stack(results)

@@ -91,24 +91,29 @@ def test_a_blurred_edge_becomes_a_step_on_the_photo_s_edge(real_device):
     assert bad_share(upsample_depth(photo, small, device=real_device).depth.cpu(), truth) < 0.01
 
 
-def test_texture_leaves_no_mark_on_a_steep_plane():
+# At a sharp colour edge, `planar` may give a pixel the depth of the next row, 0.3% to 1.4% away.
+@pytest.mark.parametrize(("model", "worst"), [("classical", 0.002), ("planar", 0.015)])
+def test_texture_leaves_no_mark_on_a_steep_plane(model, worst):
     def plane(height, width):
         return 1 / (0.25 + (np.arange(height) + 0.5) / height)[:, None].repeat(width, 1)
 
-    error = upsample_depth(texture(), plane(48, 64)).depth.numpy() / plane(240, 320) - 1
-    assert abs(error[10:-10]).max() < 0.002
+    error = upsample_depth(texture(), plane(48, 64), model=model).depth.numpy() / plane(240, 320)
+    error = abs(error - 1)[10:-10]
+    assert error.max() < worst and np.median(error) < 0.001
 
 
-def test_holes_and_pixels_without_confidence_are_filled_and_say_so(scene):
+@pytest.mark.parametrize("model", ["classical", "planar"])
+def test_holes_and_pixels_without_confidence_are_filled_and_say_so(scene, model):
     photo, truth, small = scene
     small, levels = small.copy(), np.full((48, 64), 2, np.uint8)
     small[:6, :8], small[0, :3] = np.nan, 0.03  # an empty border, with words of metadata in it
     small[2:6, 30:36], levels[2:6, 30:36], levels[40:] = 9, 0, 1
-    result = upsample_depth(photo, small, confidence=levels)
+    result = upsample_depth(photo, small, confidence=levels, model=model)
     assert bad_share(result.depth, truth) < 0.03
     assert result.confidence[:25, :35].max() == result.confidence[15:25, 155:175].max() == 0
-    assert result.confidence[210:].max() == pytest.approx(0.5)
-    assert result.confidence[50:190].median() == pytest.approx(1)
+    assert result.confidence[50:190].median() > 0.9
+    if model == "classical":  # it passes the sensor's confidence on
+        assert result.confidence[210:].max() == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize("orientation", [1, 6])
@@ -151,9 +156,10 @@ def test_other_units_and_distance_along_the_ray(scene):
 @pytest.mark.parametrize(
     ("photo", "depth"), [((1, 1), (1, 1)), ((31, 41), (3, 4)), ((6, 8), (60, 80))]
 )
-def test_awkward_sizes(photo, depth):
-    result = upsample_depth(np.zeros(photo, np.uint8), np.full(depth, 2.0))
-    torch.testing.assert_close(result.depth, torch.full(photo, 2.0))
+@pytest.mark.parametrize(("model", "tolerance"), [("classical", 1e-5), ("planar", 0.004)])
+def test_awkward_sizes(photo, depth, model, tolerance):
+    result = upsample_depth(np.zeros(photo, np.uint8), np.full(depth, 2.0), model=model)
+    torch.testing.assert_close(result.depth, torch.full(photo, 2.0), rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize(

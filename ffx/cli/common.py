@@ -35,9 +35,9 @@ DeviceOption = Annotated[str, typer.Option(help="Where to compute: cpu, cuda or 
 ModelOption = Annotated[
     str | None,
     typer.Option(
-        help="The stereo matcher: lite (a small network, and the default), sgm (semi-global "
-        "matching), planar (a larger network), or raft, psmnet or cfnet (published networks). The "
-        "last four need --weights. Or give any stereo network as FILE.onnx."
+        help="The stereo matcher: planar (a network, and the default), lite (a smaller one), sgm "
+        "(semi-global matching), or raft, psmnet or cfnet (published networks, which need "
+        "--weights). Or give any stereo network as FILE.onnx."
     ),
 ]
 ConventionOption = Annotated[

@@ -11,6 +11,7 @@ from ffx.cli import common, sequences, viewing
 
 
 def fuse(
+    context: typer.Context,
     snapshots: Annotated[
         list[Path],
         typer.Argument(
@@ -67,30 +68,17 @@ def fuse(
     from ffx.sequences.sequence import find_format
 
     outputs = Outputs(png=png, ply=ply, normals=normals, min_confidence=min_confidence)
-    of_model: dict[str, Any] = {
-        "model": model,
-        "weights": weights,
-        "iters": iters,
-        "upsample": upsample,
-        "convention": convention,
-    }
+    of_model = sequences.model_arguments(context)
     of_fuser: dict[str, Any] = {
         "device": ops.resolve_device(device),
         "amplitude_scale": amplitude_scale,
         "repair": repair,
         "temporal": temporal,
     }
-    of_reader: dict[str, Any] = {
-        "rig": calib,
-        "cameras": sequences.roles("--camera", camera),
-        "topics": sequences.roles("--topic", topic),
-        "unit": unit,
-        "lens": lens,
-        "rectified": rectified,
-        "resized": resized,
-    }
+    of_reader = sequences.reader_arguments(context) | {"topics": sequences.roles("--topic", topic)}
+    formats = {source: find_format(source) for source in snapshots}
     matcher = cache(partial(load_model, **of_model))
-    if not all(map(find_format, snapshots)):
+    if not all(formats.values()):
         matcher()  # so that a wrong model is one error, and not one for each snapshot
 
     def process_snapshot(source: Path, target: Path) -> tuple[common.Report, str]:
@@ -108,7 +96,7 @@ def fuse(
         return describe(result)
 
     def process(name: Path, target: Path) -> tuple[common.Report, str]:
-        if not (kind := find_format(source := sources[name])):
+        if not (kind := formats[source := sources[name]]):
             return process_snapshot(source, target)
         return sequences.run_sequence(
             partial(

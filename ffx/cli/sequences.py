@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -33,6 +34,22 @@ TemporalOption = Annotated[
 BagOption = Annotated[
     bool, typer.Option("--bag", help="For a ROS bag: also write the depth as a bag, depth_bag.")
 ]
+
+
+def model_arguments(context: typer.Context) -> dict[str, Any]:
+    """The arguments of `load_model`, from the command's options of the same names."""
+    names = "model", "weights", "iters", "upsample", "convention"
+    return {name: context.params[name] for name in names}
+
+
+def reader_arguments(context: typer.Context) -> dict[str, Any]:
+    """The arguments of `Sequence.open` that say where its calibration is, and how to read it."""
+    options = context.params
+    return {
+        "rig": [Path(file) for file in options["calib"] or ()] or None,
+        "cameras": roles("--camera", options["camera"]),
+        **{name: options[name] for name in ("unit", "lens", "rectified", "resized")},
+    }
 
 
 def roles(option: str, choices: list[str] | None) -> dict[str, str]:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def stereo(
+    context: typer.Context,
     left: Annotated[
         Path,
         typer.Argument(
@@ -87,13 +88,7 @@ def stereo(
     from ffx.sequences.sequence import find_format
 
     outputs = Outputs(confidence, ply=ply, normals=normals, min_confidence=min_confidence)
-    of_model = {
-        "model": model,
-        "weights": weights,
-        "iters": iters,
-        "upsample": upsample,
-        "convention": convention,
-    }
+    of_model = sequences.model_arguments(context)
     of_fuser = {"device": device, "repair": repair, "temporal": temporal}
     kind = None if right else find_format(left)
     if not (calib or kind) and (camera or unit or lens or rectified or resized):
@@ -106,8 +101,6 @@ def stereo(
             raise ValueError(
                 f"{out}: a sequence's results go to a folder; --format sets their type"
             )
-        of_reader: dict[str, Any] = {"rig": calib, "cameras": sequences.roles("--camera", camera)}
-        of_reader |= {"unit": unit, "lens": lens, "rectified": rectified, "resized": resized}
         reader = (
             partial(Sequence.open, left, tof=False, topics=sequences.roles("--topic", topic))
             if kind
@@ -116,7 +109,7 @@ def stereo(
         common.refuse_replacing([out], [left, right])
         with viewing.viewing(view, save_view, out) as viewer:
             report, summary = sequences.run_sequence(
-                partial(reader, pair_by=pair_by, **of_reader),
+                partial(reader, pair_by=pair_by, **sequences.reader_arguments(context)),
                 partial(match_sequence, out=out, outputs=outputs, bag=bag, viewer=viewer),
                 foreign_calibration=bool(calib) or kind is not folders.SNAPSHOT,
                 suffix=f".{file_format.lstrip('.')}",

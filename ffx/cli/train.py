@@ -102,8 +102,7 @@ def train(
             f"Trained for {steps} steps; give Planar {trainer.weights} as edge_weights"
         )
     else:
-        model = "" if trainer.recipe.model == "lite" else f"--model {trainer.recipe.model} "
-        common.print_text(f"Trained for {steps} steps; use {model}--weights {trainer.weights}")
+        common.print_text(f"Trained for {steps} steps; use --weights {trainer.weights}")
 
 
 def _validate(trainer: "Trainer", folders: list[Path], step: int, log: Log) -> common.Report:

@@ -39,8 +39,8 @@ def upsample(
         int | None, typer.Option(help="The EXIF orientation, 1 to 8, that turns the depth upright.")
     ] = None,
     model: Annotated[
-        str, typer.Option(help="classical, for filters; or planar, the network, with --weights.")
-    ] = "classical",
+        str, typer.Option(help="planar, the network; or classical, for quicker filters.")
+    ] = "planar",
     weights: common.WeightsOption = None,
     ply: common.PlyOption = False,
     png: common.PngOption = False,

@@ -56,7 +56,7 @@ def evaluate(
     Args:
         data: A folder of Middlebury, ETH3D, KITTI or Scene Flow, or of snapshots with ground truth.
         model: A stereo model, its name, an ONNX file, or a module that takes two images. The
-            default is `lite`.
+            default is `planar`.
         predictions: A folder to score in place of a model. It holds each scene's disparity as
             `<scene>.npy`, `.pfm` or `.png`, or for snapshots what `ffx fuse` wrote.
         error_maps: A folder in which to write a picture of each scene's errors.

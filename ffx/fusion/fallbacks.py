@@ -16,7 +16,6 @@ from ffx.fusion.sensor_selection import SensorSelection, check_tof_alone, tof_co
 from ffx.fusion.tof_only import upsample_tof
 from ffx.geometry import Camera
 from ffx.geometry.camera import angle_between
-from ffx.image.pyramid import ImagePyramid
 from ffx.tof import TofFrame
 from ffx.tof.points import TofPoints, usable_points
 
@@ -73,7 +72,7 @@ def _project_and_check(
 ) -> tuple[ProjectedTof, EdgeCheck]:
     """The ToF points in main's image, and whether their depth edges lie on its edges."""
     with frame.timing("upsampling"):
-        main, photo = frame.rig.camera("main"), ImagePyramid(frame.main)
+        main, photo = frame.rig.camera("main"), frame.photo
         optics = main_optics(frame.rig, calibration, frame.main.device, frame.plan)
         projected = ProjectedTof.from_points(points, main, optics, photo)
     with frame.timing("checks"):

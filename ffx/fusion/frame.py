@@ -16,6 +16,7 @@ from ffx.fusion.sensor_selection import History, Source
 from ffx.fusion.temporal import DepthHistory
 from ffx.geometry import Rig
 from ffx.geometry.optics import Optics
+from ffx.image.pyramid import ImagePyramid
 from ffx.models import StereoModel
 from ffx.tof.inputs import TofData
 
@@ -53,6 +54,7 @@ class Frame:
 
     Attributes:
         main, wide: (H, W, 1 or 3) uint8.
+        photo: main's image pyramid, whose levels are made when a stage first needs them.
         raw_tof: the ToF data, not yet decoded.
         rig: the user's, with the ToF camera's pose as earlier frames refined it.
         prior: the prior for main's calibration, and the last frame's estimate to start from.
@@ -71,6 +73,7 @@ class Frame:
         self.settings, self.history, self.prior, self.plan = settings, history, prior, plan
         self.rig, self.raw_tof, self.seconds = history.rig, inputs.tof, seconds
         self.main = to_uint8("main", inputs.main, plan)
+        self.photo = ImagePyramid(self.main)
         self.wide = None if inputs.wide is None else to_uint8("wide", inputs.wide, plan)
 
     @contextmanager

@@ -42,7 +42,8 @@ class FusionResult:
 
     Attributes:
         depth: (H, W) float32, z in metres on main's own pixels; (B, H, W) for a batch.
-        confidence: the same shape, from 0 to 1. It ranks the errors, and is not a probability.
+        confidence: the same shape, from 0 to 1. With `planar` it is the probability that the depth
+            is within 3% of the truth. With other models it only ranks the errors.
         source: the sensors that passed their checks: "stereo+tof", "stereo", "tof" or "none".
             With "none", the depth is NaN.
         seconds: each stage's time. On a GPU, a stage may return before its work is done.
@@ -92,8 +93,8 @@ class Fuser:
         rig: the factory calibration of the cameras and of the ToF sensor.
         device: where to work and leave the results; by default where each `main` image is.
         model: a model's name, an ONNX file, a `torch.nn.Module` that takes two images, or a
-            `ffx.models.StereoModel`; by default "lite".
-        weights: the named model's weights file.
+            `ffx.models.StereoModel`; by default "planar".
+        weights: a weights file; see `ffx.models.load_model`.
         amplitude_scale: for a ToF sensor that gives only depth; see `decode_tof`.
         repair: whether to recalibrate a main camera that does not float, and the ToF camera's pose,
             once the data shows that they are off.

@@ -79,7 +79,7 @@ def steady_in_time(frame: Frame, fused: Fused, history: DepthHistory | None) -> 
         depth, confidence, history = steady(
             fused.depth,
             fused.confidence,
-            frame.main,
+            frame.photo,
             main.lens,
             history,
             main.fisheye,

@@ -7,8 +7,7 @@ from ffx.fusion.confidence import depth_confidence, penalise_conflicts
 from ffx.fusion.frame import Frame
 from ffx.fusion.sensor_selection import SensorSelection
 from ffx.image.filters import upsample
-from ffx.image.pyramid import ImagePyramid
-from ffx.models import Match, Pair, Planar
+from ffx.models import Match, Pair
 from ffx.models.planar import DEPTH_TOLERANCE, ShrunkMatch
 from ffx.ops.fused import relative_probability
 
@@ -57,11 +56,9 @@ def reproject_to_main(
     depth, confidence = views.main.shrunk(factor).depth_on_camera(
         inverse_depth, confidence, max_step
     )
-    if factor == 1:
+    if not isinstance(match, ShrunkMatch) or factor == 1:
         return depth, confidence
-    model, photo = frame.settings.model, ImagePyramid(frame.main)
-    assert isinstance(model, Planar)
     inverse_depth, confidence = upsample(
-        depth.reciprocal_(), confidence, photo, factor, 1, max_step, model.edge_refiner
+        depth.reciprocal_(), confidence, frame.photo, factor, 1, max_step, match.refiner
     )
     return inverse_depth.reciprocal_(), confidence

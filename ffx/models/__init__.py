@@ -14,6 +14,7 @@ from ffx.models.planar import Planar
 from ffx.models.raft import Raft
 from ffx.models.sgm import Sgm
 from ffx.models.volumes import CfNet, PsmNet
+from ffx.models.weights import read_model_name
 
 __all__ = [
     "CfNet",
@@ -34,7 +35,7 @@ __all__ = [
 #: What `model=` takes: a name, an ONNX file, a `StereoModel`, or a module that takes two images.
 ModelLike = PathLike | StereoModel | Callable[..., Any]
 
-_NAMES = "lite", "sgm", "planar", "raft", "psmnet", "cfnet"
+_NAMES = "planar", "lite", "sgm", "raft", "psmnet", "cfnet"
 
 
 def load_model(
@@ -47,10 +48,11 @@ def load_model(
     """Makes a stereo model from its name, an ONNX file or a network.
 
     Args:
-        model: "lite" (the default), "sgm", "planar", "raft", "psmnet" or "cfnet". A file that
+        model: "planar" (the default), "lite", "sgm", "raft", "psmnet" or "cfnet". A file that
             ends in .onnx, or a `torch.nn.Module` that takes two images, becomes an `External`.
             A `StereoModel` is returned as is.
-        weights: the model's weights file. `lite` comes with its own, and `sgm` needs none.
+        weights: the model's weights file. `planar` and `lite` come with their own, and `sgm` needs
+            none. Without `model`, a file that `ffx train` wrote selects the model that it is for.
         iters: for `raft`, or a module with such an argument, the number of update iterations.
         upsample: for `raft`, whether to match the images at twice their size.
         convention: for an ONNX file or a module, what you know of how it is called.
@@ -66,7 +68,9 @@ def load_model(
         >>> load_model("sgm").paths
         4
     """
-    if model is not None and _is_external(model):
+    if model is None:
+        model = "planar" if weights is None else _model_of(weights)
+    if _is_external(model):
         if weights is not None or upsample:
             raise ValueError("an ONNX file or a module takes neither a weights file nor upsample")
         return External(model, convention, iters)
@@ -76,12 +80,11 @@ def load_model(
         return Raft(weights, upsample=upsample) if iters is None else Raft(weights, iters, upsample)
     if iters is not None or upsample:
         raise ValueError("iters and upsample are options of the model 'raft' only")
-    if model == "planar":
-        return Planar(weights)
     if model in ("psmnet", "cfnet"):
         return (PsmNet if model == "psmnet" else CfNet)(weights)
-    if model is None or model == "lite":
-        return _shipped_lite() if weights is None else Lite(weights)
+    if model in ("planar", "lite"):
+        kind = Planar if model == "planar" else Lite
+        return _shipped(kind) if weights is None else kind(weights)
     if weights is not None:
         raise ValueError("this model takes no weights file")
     return model if callable(model) else Sgm()
@@ -100,6 +103,14 @@ def _is_external(model: ModelLike) -> bool:
     return False
 
 
+def _model_of(weights: PathLike) -> str:
+    """The model that a weights file names. A bare state dict is taken for `lite`'s."""
+    model = read_model_name(weights) or "lite"
+    if model not in _NAMES:
+        raise ValueError(f"{weights}: these are weights for {model!r}, which is no stereo model")
+    return model
+
+
 @cache
-def _shipped_lite() -> Lite:
-    return Lite()
+def _shipped(kind: type[Planar | Lite]) -> StereoModel:
+    return kind()

@@ -2,7 +2,8 @@
 
 import copy
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -40,14 +41,32 @@ def write_weights(path: PathLike, model: str, state: State, **notes: str) -> Non
         file.write(data)
 
 
-def read_safetensors(path: PathLike, model: str) -> tuple[State, dict[str, str]]:
-    """Returns a file's tensors, under the keys of the current version, and its metadata."""
+@contextmanager
+def _open_safetensors(path: PathLike) -> Iterator[Any]:
     try:
         with safetensors.safe_open(check_file(path), "pt") as file:
-            notes = file.metadata() or {}
-            state = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            yield file
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path}: truncated, damaged or not safetensors ({error})") from None
+
+
+def _is_safetensors(path: PathLike) -> bool:
+    return check_file(path).suffix.lower() == ".safetensors"
+
+
+def read_model_name(path: PathLike) -> str | None:
+    """The model that a file's metadata names, if it has any."""
+    if not _is_safetensors(path):
+        return None
+    with _open_safetensors(path) as file:
+        return (file.metadata() or {}).get("model")
+
+
+def read_safetensors(path: PathLike, model: str) -> tuple[State, dict[str, str]]:
+    """Returns a file's tensors, under the keys of the current version, and its metadata."""
+    with _open_safetensors(path) as file:
+        notes = file.metadata() or {}
+        state = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     if notes.get("model", model) != model:
         raise ValueError(f"{path}: these are weights for {notes['model']!r}, not for {model!r}")
     if "model" in notes and notes.get("version") not in _READABLE_VERSIONS:
@@ -81,7 +100,7 @@ def read_weights(path: PathLike, model: str) -> State:
 
 def read_weights_and_notes(path: PathLike, model: str) -> tuple[State, dict[str, str]]:
     """A network's tensors and the file's metadata, which a PyTorch checkpoint does not have."""
-    if check_file(path).suffix.lower() == ".safetensors":
+    if _is_safetensors(path):
         state, notes = read_safetensors(path, model)
         # A training checkpoint also holds the optimiser's state, named "<kind>/<parameter>".
         return {name: tensor for name, tensor in state.items() if "/" not in name}, notes

@@ -30,7 +30,7 @@ def match_stereo(
         left, right: grey, RGB or RGBA images of one size: (H, W), (H, W, C) or (C, H, W). They are
             uint8, uint16, or floats from 0 to 1. Images with four axes are a batch.
         model: a model's name, an ONNX file, a `torch.nn.Module` that takes two images, or a
-            `StereoModel`; by default "lite".
+            `StereoModel`; by default "planar".
         weights: the named model's weights file.
         disparity_range: the minimum and maximum disparity, in pixels. It is found from the images
             if it is left out, or if most of the scene lies outside it.

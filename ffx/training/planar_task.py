@@ -54,7 +54,7 @@ class PlanarTask(EvidenceTask):
     right_margin = 96
 
     def build(self, weights: PathLike | None) -> PlanarNetwork:
-        return load_network(weights) if weights else PlanarNetwork()
+        return load_network(weights) if weights or self.recipe.pretrained else PlanarNetwork()
 
     def model(self) -> Planar:
         return Planar(self.network)

@@ -24,8 +24,11 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[\d.]+[eE][-+]?\d+$"), None)
 
 
+#: The models whose weights come with ffx.
+SHIPPED_MODELS = "lite", "planar", "edges"
+
 _CHOICES = {
-    "model": ("lite", "planar", "edges", "raft", "psmnet", "cfnet"),
+    "model": (*SHIPPED_MODELS, "raft", "psmnet", "cfnet"),
     "optimiser": ("muon", "adamw"),
     "precision": ("float32", "bfloat16", "auto"),
     "labels": ("nerf", "sgm_pair", "sgm_triplet", "none"),
@@ -84,8 +87,8 @@ class Recipe:
         pool: How many examples to keep in memory at a time.
         tof_share: The share of examples that have ToF, from 0 to 1.
         real_share: The share of examples that come from the given data. The rest are simulated.
-        pretrained: Whether to start from given weights. For `lite`, they default to those that
-            come with ffx.
+        pretrained: Whether to start from given weights. For `planar`, `lite` and `edges`, they
+            default to those that come with ffx.
         optimiser: "muon" for Muon on the filters and AdamW on the rest, or "adamw" for all.
         precision: "float32", "bfloat16", or "auto" for bfloat16 where the hardware has it. `lite`,
             `planar` and `edges` take only float32.
@@ -146,7 +149,7 @@ class Recipe:
             raise ValueError(
                 "labels and photometric are both none, so there is nothing to learn from"
             )
-        if self.model in ("lite", "planar", "edges") and self.precision != "float32":
+        if self.model in SHIPPED_MODELS and self.precision != "float32":
             raise ValueError(
                 f"precision must be float32 for {self.model}, whose values are disparities"
             )

@@ -23,7 +23,7 @@ from ffx.training.optimiser import Optimiser
 from ffx.training.planar_task import PlanarTask
 from ffx.training.process_group import ProcessGroup
 from ffx.training.published_tasks import RaftTask, VolumeTask
-from ffx.training.recipe import Recipe
+from ffx.training.recipe import SHIPPED_MODELS, Recipe
 from ffx.training.sources import TripletFiles, find_sources
 from ffx.training.task import Task
 from ffx.training.unused_inputs import check_inputs_are_used
@@ -147,7 +147,7 @@ class Trainer:
             weights = self.checkpoint
         elif self.weights.exists():
             raise ValueError(f"{self.weights} has no checkpoint beside it; choose another folder")
-        elif recipe.pretrained and recipe.model not in ("lite", "edges") and weights is None:
+        elif recipe.pretrained and recipe.model not in SHIPPED_MODELS and weights is None:
             raise ValueError(f"this recipe fine-tunes {recipe.model}; give its --weights")
         else:
             check_inputs_are_used(recipe, found, bool(renderings))

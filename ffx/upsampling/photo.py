@@ -78,7 +78,7 @@ def upsample_depth(
     aspect: Aspect | None = None,
     depth_size: tuple[int, int] | None = None,
     depth_orientation: int | None = None,
-    model: str | Planar = "classical",
+    model: str | Planar = "planar",
     weights: PathLike | None = None,
     device: Device | None = None,
 ) -> UpsampledDepth:
@@ -97,9 +97,9 @@ def upsample_depth(
         depth_orientation: the EXIF orientation, from 1 to 8, that turns the depth upright; by
             default found from the files' tags, the shapes and the edges. If it is not given, depth
             whose edges are nowhere in the photo is refused.
-        model: "classical" for filters that need no weights, or "planar" or a `Planar` for that
-            network, which is more accurate and slower.
-        weights: the file of the network that `model` names.
+        model: "planar" or a `Planar` for that network, or "classical" for filters, which are
+            quicker and less accurate.
+        weights: a file that `ffx train planar` wrote, in place of the one that comes with ffx.
         device: where to work and leave the result; by default where `photo` is.
 
     Returns:

@@ -42,7 +42,7 @@ class DepthHistory(NamedTuple):
 def steady(
     depth: Tensor,
     confidence: Tensor,
-    image: Tensor,
+    pyramid: ImagePyramid,
     lens: Tensor,
     history: DepthHistory | None,
     fisheye: bool,
@@ -52,12 +52,11 @@ def steady(
     """A frame's filtered depth and confidence, and the history for the next frame.
 
     Args:
-        depth, confidence, image: the frame's own, on main's pixels.
+        depth, confidence, pyramid: the frame's own, on main's pixels.
         lens: main's packed lens in this frame.
         history: None for a stream's first frame, which is returned as it is.
     """
-    pyramid, lens = ImagePyramid(image), lens.float()
-    stride = pyramid.factor_within(_MAX_FILTERED_PIXELS)
+    stride, lens = pyramid.factor_within(_MAX_FILTERED_PIXELS), lens.float()
     colour = pyramid.colour(stride)
     sampled = depth[::stride, ::stride].contiguous(), confidence[::stride, ::stride].contiguous()
     if history is None:

@@ -59,7 +59,7 @@ class NetworkOnSgm(ABC, Generic[Network]):
 
 
 class Lite(NetworkOnSgm[LiteNetwork]):
-    """The default stereo model: a small network that refines semi-global matching (SGM) and ToF.
+    """The quicker network: it refines semi-global matching (SGM) and ToF, and fits no planes.
 
     Args:
         weights: A file that `ffx train` wrote, or a network. The default is the file that comes

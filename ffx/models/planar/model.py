@@ -1,6 +1,7 @@
 """`Planar`, the model: its network after SGM, or on one photo with depth points."""
 
 import math
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -21,6 +22,8 @@ from ffx.models.weights import load_state, read_weights
 from ffx.ops import fused
 from ffx.ops.memory import recycling
 
+SHIPPED_WEIGHTS = Path(__file__).with_name("planar.safetensors")
+
 #: A confidence in disparity is the probability of an error within so many pixels.
 DISPARITY_TOLERANCE = 2.0
 #: A confidence in depth is the probability of an error within this share of the depth.
@@ -31,8 +34,10 @@ _MAX_PITCH = 16
 _PHOTO_SURFACE_TOLERANCE = 1.6
 
 
-def load_network(weights: PathLike) -> PlanarNetwork:
-    return load_state(PlanarNetwork, read_weights(weights, "planar"), weights)
+def load_network(weights: PathLike | None) -> PlanarNetwork:
+    """Loads a weights file, or by default the one that comes with ffx."""
+    path = weights or SHIPPED_WEIGHTS
+    return load_state(PlanarNetwork, read_weights(path, "planar"), path)
 
 
 class ShrunkMatch(NamedTuple):
@@ -40,22 +45,23 @@ class ShrunkMatch(NamedTuple):
 
     Attributes:
         disparity, error: (h, w), and the distribution of its error.
-        tolerance: disparities that differ by less than this count as one surface.
+        refiner: what enlarges the result along an image's edges.
     """
 
     factor: int
     disparity: Tensor
     error: ErrorDistribution
-    tolerance: float
+    refiner: Refiner
 
 
 class Planar(NetworkOnSgm[PlanarNetwork]):
-    """A network that refines semi-global matching (SGM) and ToF with slanted planes.
+    """The default model: a network that refines semi-global matching (SGM) and ToF with planes.
 
     It also upsamples ToF along one photo's edges, where there is no second image.
 
     Args:
-        weights: A file that `ffx train planar` wrote, or a network.
+        weights: A file that `ffx train planar` wrote, or a network. The default is the file that
+            comes with ffx.
         most_pixels: The largest image, in pixels, that the network takes at its own size. A larger
             one is shrunk by a whole factor, and a second, small network enlarges the result.
         edge_weights: That network's file, from `ffx train edges`. The default comes with ffx.
@@ -66,22 +72,19 @@ class Planar(NetworkOnSgm[PlanarNetwork]):
     Examples:
         >>> import torch
         >>> from ffx.models import Pair, Planar
-        >>> from ffx.models.planar.network import PlanarNetwork
-        >>> left = torch.zeros((48, 96, 3), dtype=torch.uint8)
-        >>> Planar(PlanarNetwork())(Pair(left, left, (0, 15))).disparity.shape
-        torch.Size([48, 96])
+        >>> random = torch.Generator().manual_seed(0)
+        >>> left = torch.randint(256, (48, 96, 3), generator=random, dtype=torch.uint8)
+        >>> match = Planar()(Pair(left, left.roll(-5, 1), disparity_range=(0, 15)))
+        >>> round(float(match.disparity.median()))
+        5
     """
 
     def __init__(
         self,
-        weights: PathLike | PlanarNetwork | None,
+        weights: PathLike | PlanarNetwork | None = None,
         most_pixels: int = 1_700_000,
         edge_weights: PathLike | EdgeNetwork | None = None,
     ) -> None:
-        if weights is None:
-            raise ValueError(
-                "planar needs a weights file: give --weights one that `ffx train planar` wrote"
-            )
         network = weights if isinstance(weights, PlanarNetwork) else load_network(weights)
         super().__init__(network, most_pixels)
         self.edge_refiner: Refiner = EdgeRefiner(edge_weights)
@@ -97,18 +100,17 @@ class Planar(NetworkOnSgm[PlanarNetwork]):
             The left image's disparity in pixels, and the probability that it is within 2 pixels of
             the truth, both (H, W). For a pair that was shrunk, those are pixels of that size.
         """
-        factor, disparity, error, tolerance = self.match_shrunk(pair, hints)
+        estimate = self.estimate(pair, hints)
+        disparity, error = self._run(gather_evidence(pair, estimate), estimate.disparity_count)
         confidence = error.logit_within(disparity.new_full((), DISPARITY_TOLERANCE)).sigmoid_()
-        disparity, tolerance, left = disparity * factor, tolerance * factor, pair.left_pyramid
-        return Match(
-            *upsample(disparity, confidence, left, factor, 1, tolerance, self.edge_refiner)
-        )
+        refined = estimate._replace(match=Match(disparity, confidence))
+        return refined.enlarged(pair.left_pyramid, self.edge_refiner)
 
     def match_shrunk(self, pair: Pair, hints: Hints | None) -> ShrunkMatch:
         """Matches a pair without enlarging the result, which a `Fuser` does on main's own image."""
         estimate = self.estimate(pair, hints)
         disparity, error = self._run(gather_evidence(pair, estimate), estimate.disparity_count)
-        return ShrunkMatch(estimate.factor, disparity, error, estimate.tolerance)
+        return ShrunkMatch(estimate.factor, disparity, error, self.edge_refiner)
 
     def upsample_hints(self, photo: ImagePyramid, hints: Hints) -> tuple[Tensor, Tensor]:
         """Upsamples depth points along a photo's edges, for `Fuser` and `upsample_depth`.
