@@ -85,6 +85,13 @@ def triplets(fitted, tmp_path_factory):
 
 
 @pytest.fixture
+def small_gpu_fits(monkeypatch):
+    """Shrinks a GPU's batches and hash table, for the pretend second device."""
+    monkeypatch.setattr(nerf.trainer, "_GPU_BATCH_SAMPLES", 3000)
+    monkeypatch.setattr(nerf.field, "_GPU_TABLE_SIZE", 2**14)
+
+
+@pytest.fixture
 def torchrun(tmp_path):
     """Runs the command in two processes on loopback, in `tmp_path`."""
 

@@ -116,15 +116,14 @@ def test_training(model, tmp_path):
     assert_same_on_both(losses, 0.05)
 
 
-def test_a_fit_and_its_labels(walk, fitted, tmp_path, monkeypatch):
-    monkeypatch.setattr(nerf.trainer, "_GPU_BATCH_SAMPLES", 3000)
-    monkeypatch.setattr(nerf.field, "_GPU_TABLE_SIZE", 2**14)
+def test_a_fit_and_its_labels(walk, fitted, tmp_path, small_gpu_fits):
     with second_device() as device:
         scene = nerf.fit(walk[0], tmp_path / "run", nerf.FitOptions(steps=16), device)
         assert scene.render(walk[1][0]).colour.device == device
 
     def disparity(device):
-        (triplet,) = labels.render_triplets(nerf.Nerf.load(fitted, device), walk[1][0], [0.1])
+        camera = replace(walk[1][0], distortion=[0, 0, 0, 0])
+        (triplet,) = labels.render_triplets(nerf.Nerf.load(fitted, device), camera, [0.1])
         return triplet.disparity
 
     assert_same_on_both(disparity)

@@ -45,17 +45,19 @@ void run(const PoolVolume& p, const Launch& launch) {
 
 // A team takes one pixel, with its lanes along the taps. Loads and stores run on into the next
 // pixel's values rather than stop short, which would be slower.
-template <class T>
+// With `Published`, the levels and the radius are RAFT-Stereo's, and the loops are unrolled.
+template <class T, bool Published>
 struct LookUpKernel : LookUp {
   static constexpr int kAhead = 8;  // how many pixels ahead to prefetch
 
   FFX_INLINE void operator()(int row, int x) const {
+    const int levels = Published ? 4 : LookUp::levels, radius = Published ? 4 : LookUp::radius;
     const int width = volume.size[2], columns_in_row = volume.size[3], taps = 2 * radius + 1;
     const int64_t first_pixel = int64_t{row} * width;
     const float column = columns.data[first_pixel + x];
     float* out = samples.data + (first_pixel + x) * levels * taps;
     const int room = (width - x) * levels * taps;
-    for_each_run(levels, taps, [&](int level) {
+    for_each_run(levels, taps, [&](int level) FFX_LAMBDA {
       const int stride = level ? coarse.size[3] : columns_in_row, length = columns_in_row >> level;
       const T* slab =
           static_cast<const T*>(level ? coarse.data : volume.data) + first_pixel * stride;
@@ -64,8 +66,8 @@ struct LookUpKernel : LookUp {
       const int offset = x * stride + level_start(columns_in_row, level) + start;
       // Later pixels look at about the same place in their own rows.
       prefetch(slab + offset, (kAhead * stride + (kAhead >> level)) * sizeof(T), taps * sizeof(T));
-      return [=](int tap) {
-        const auto value = [&](int step) {
+      return [=](int tap) FFX_LAMBDA {
+        const auto value = [&](int step) FFX_LAMBDA {
           const Int index = start + step + lane_index();
           const Float loaded = decode<T>(load_clamped(slab, offset + step, width * stride));
           return (index >= 0) & (index < length) ? loaded : 0.f;
@@ -106,7 +108,10 @@ template <>
 void run(const LookUp& p, const Launch& launch) {
   with_precision(p.volume.precision, [&](auto zero) {
     const int* size = p.volume.size;
-    for_each_team_by_rows(launch, size[0] * size[1], size[2], LookUpKernel<decltype(zero)>{p});
+    with_constant<0, 1>(p.levels == 4 && p.radius == 4, [&](auto published) {
+      for_each_team_by_rows(launch, size[0] * size[1], size[2],
+                            LookUpKernel<decltype(zero), published() == 1>{p});
+    });
   });
 }
 

@@ -4,6 +4,13 @@
 namespace ffx {
 
 void bind_lens(py::module_& module) {
+  def_kernel(module, "pixel_rays", [](const Arguments& a) {
+    const auto rays = a.tensor<float>("rays", {3, kAnySize, kAnySize});
+    a.require(rays.count() / 3 <= kMaxPixels, "the rays", "number at most 2^28");
+    return PixelRays{a.record<Lens>("lens"), a.get<bool>("fisheye"), a.number("left", -1e6f, 1e6f),
+                     a.number("top", -1e6f, 1e6f), rays};
+  });
+
   def_kernel(module, "rectify", [](const Arguments& a) {
     const auto image = a.image("image");
     const auto seen = a.plane<bool>("seen");

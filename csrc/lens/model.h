@@ -16,6 +16,11 @@ FFX_INLINE Ray transform(const float* m, Ray v) {
           m[6] * v.x + m[7] * v.y + m[8] * v.z};
 }
 
+FFX_INLINE Ray normalised(Ray v) {
+  const Float scale = 1.f / sqrt(v.x * v.x + v.y * v.y + v.z * v.z);
+  return {v.x * scale, v.y * scale, v.z * scale};
+}
+
 FFX_INLINE Ray lift(Point p) { return {p.x, p.y, splat(1.f)}; }
 
 FFX_INLINE Point flatten(Ray v) {

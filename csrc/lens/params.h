@@ -15,6 +15,14 @@ struct Lens {
   float limit;          // the squared radius (fisheye: angle) at which the model folds back
 };
 
+// The unit rays of a block of pixels, whose first lies at (left, top).
+struct PixelRays {
+  const Lens* lens;
+  bool fisheye;
+  float left, top;
+  View<float, 3> rays;  // (3, H, W)
+};
+
 // Samples a camera's image, bilinearly, as a pinhole view from the same place would see it.
 struct Rectify {
   View<const uint8_t, 3> image;  // (H, W, 1 | 3 | 4)

@@ -12,11 +12,6 @@ constexpr float kMaxExtent = 1.001f, kShininess = 16.f;
 
 FFX_INLINE Float dot(const float* a, Ray b) { return a[0] * b.x + a[1] * b.y + a[2] * b.z; }
 
-FFX_INLINE Ray normalised(Ray v) {
-  const Float scale = 1.f / sqrt(v.x * v.x + v.y * v.y + v.z * v.z);
-  return {v.x * scale, v.y * scale, v.z * scale};
-}
-
 // Where a ray from outside first meets a shape, in the shape's own frame.
 struct Hit {
   Float distance;  // NaN for a miss

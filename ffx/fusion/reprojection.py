@@ -52,7 +52,8 @@ def reproject_to_main(
         confidence *= selection.confidence_scale
 
     max_step = min(_MAX_BLEND_SHARE * high, _MAX_BLEND_PIXELS) * factor / layout.focal_baseline
-    inverse_depth = disparity.div_(views.focal_baseline / factor)
+    focal_baseline = views.focal_baseline if factor == 1 else views.focal_baseline / factor
+    inverse_depth = disparity.div_(focal_baseline)
     depth, confidence = views.main.shrunk(factor).depth_on_camera(
         inverse_depth, confidence, max_step
     )

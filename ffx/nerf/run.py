@@ -14,11 +14,11 @@ from ffx import ops
 from ffx.core.files import PathLike
 from ffx.core.inputs import Device
 from ffx.geometry import Camera
-from ffx.geometry.lens import pixel_grid
 from ffx.layouts import rays as ray
 from ffx.models.weights import read_safetensors
 from ffx.nerf.field import MarchSettings, RadianceField
 from ffx.nerf.metadata import CHECKPOINT_FILE, MODEL_NAME, RunMetadata
+from ffx.ops.lens import pixel_rays
 from ffx.photos import names_of, read_cameras
 
 #: Rays are made and rendered so many at once, which bounds their memory to 6 MiB.
@@ -202,13 +202,16 @@ class Nerf:
         march = replace(self.march, step=self.march.step / fineness)
         (width, height), device = camera.size, self.field.table.device
         bounds, gain = self.metadata.bounds, gain.to(device)
-        pixels = pixel_grid(height, width, device).view(-1, 2)
-        colour = torch.empty((3, len(pixels)), device=device)
+        lens = torch.tensor(camera.packed_lens, dtype=torch.float32, device=device)
+        template = bounds.ray_template(camera).to(device)
+        colour = torch.empty((3, height * width), device=device)
         depth, opacity, ao = torch.empty_like(colour)
-        for start in range(0, len(pixels), _RAYS_PER_CHUNK):
-            chunk = slice(start, start + _RAYS_PER_CHUNK)
-            directions = camera.unproject(pixels[chunk] + pixels.new_tensor(offset))
-            totals = self.field.render(bounds.camera_rays(camera, directions), march).T
+        band = max(_RAYS_PER_CHUNK // width, 1)
+        for top in range(0, height, band):
+            rows, (x, y) = min(band, height - top), offset
+            chunk = slice(top * width, (top + rows) * width)
+            directions = pixel_rays(lens, camera.fisheye, x, top + y, rows, width).flatten(1).T
+            totals = self.field.render(bounds.camera_rays(camera, directions, template), march).T
             opacity[chunk], ao[chunk] = totals[ray.OPACITY], totals[ray.AO]
             colour[:, chunk] = self._opaque(totals[ray.COLOUR] * gain[:, None], opacity[chunk])
             depth[chunk] = ray.distance_at(totals[ray.MEDIAN]) * bounds.unit * directions[:, 2]

@@ -157,9 +157,12 @@ class SceneBounds:
         template[ray.UNIT] = self.unit / self.radius
         return template
 
-    def camera_rays(self, camera: Camera, directions: Tensor) -> Tensor:
-        """Rays (N, 12), for unit directions (N, 3) in the camera's frame."""
-        rays = self.ray_template(camera).to(directions.device).repeat(len(directions), 1)
+    def camera_rays(
+        self, camera: Camera, directions: Tensor, template: Tensor | None = None
+    ) -> Tensor:
+        """Rays (N, 12), for unit directions (N, 3) in the camera's frame, from its template."""
+        template = self.ray_template(camera) if template is None else template
+        rays = template.to(directions.device).repeat(len(directions), 1)
         scene_from_camera = directions.new_tensor(camera.rig_from_camera[:3, :3])
         rays[:, ray.DIRECTION] = rotate(scene_from_camera, directions)
         return rays

@@ -1,4 +1,4 @@
-"""The ops that resample between a camera and its rectified view."""
+"""The ops that see through a lens: its rays, and resampling to and from its rectified view."""
 
 from typing import Any
 
@@ -7,6 +7,11 @@ from torch import Tensor
 
 from ffx.ops.registry import Buffer, Buffers, native_op, shape_of
 from ffx.reference import lens as reference
+
+
+@native_op(reference.pixel_rays)
+def pixel_rays(height: int, width: int, **_: Any) -> Buffers:
+    return {"rays": Buffer((3, height, width))}
 
 
 @native_op(reference.rectify)

@@ -11,6 +11,15 @@ from ffx.geometry.camera import rotate
 from ffx.geometry.lens import pixel_grid, project, unproject
 
 
+def pixel_rays(
+    lens: Tensor, fisheye: bool, left: float, top: float, height: int, width: int
+) -> Tensor:
+    """Unit rays (3, height, width) of a block of pixels, whose first lies at (left, top)."""
+    pixels = pixel_grid(height, width, lens.device) + lens.new_tensor([left, top])
+    rays = unproject(lens, fisheye, pixels)
+    return (rays / rays.norm(dim=2, keepdim=True)).permute(2, 0, 1).contiguous()
+
+
 def rectify(
     image: Tensor, lens: Tensor, fisheye: bool, ray_from_view: Tensor, height: int, width: int
 ) -> tuple[Tensor, Tensor]:

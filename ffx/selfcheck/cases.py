@@ -106,6 +106,7 @@ def _lens_cases(make: Inputs) -> Iterator[Case]:
             torch.tensor(a, dtype=torch.float32)
             for a in (camera.packed_lens, view, np.linalg.inv(view))
         )
+        yield Case("pixel_rays", (lens, camera.fisheye, 0.25, -0.5, height, width), tolerance=1e-5)
         image = make.image(channels)
         yield Case(
             "rectify", (image, lens, camera.fisheye, backward, height + 2, width + 3), tolerance=1

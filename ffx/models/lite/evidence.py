@@ -73,14 +73,14 @@ def gather_evidence(pair: Pair, estimate: Estimate) -> Evidence:
     cells = (*tof.cells, tof.cell) if tof else (None, None, 1)
     disparities, confidences = stack_maps(*filtered, *raw, *cells)
     # `fill_` sets each number on the device. A CUDA graph cannot replay a copy from the host.
-    scales = disparities.new_zeros(3)
     if tof:
         min_unit, max_unit = _UNIT_RANGE
         unit = min(max(_UNIT_SHARE * tof.typical_disparity, min_unit), max_unit)
-        scales[0].fill_(unit)
+        scales = disparities.new_full((3,), unit)
         scales[1] = tof_log_sigma(tof, unit)
         scales[2].fill_(math.log(tof.cell))
     else:
+        scales = disparities.new_zeros(3)
         scales[0].fill_(1)
 
     left = pair.left_pyramid.planes(estimate.factor).contiguous()

@@ -31,7 +31,8 @@ _GATE_OFFSET, _GATE_SCALE = 1.5, 2
 
 def right_columns(disparity: Tensor, unit: Tensor, stride: int, right_stride: int) -> Tensor:
     """The columns of a right map that disparities (B, K, h, w) point to, given both strides."""
-    left = torch.arange(disparity.shape[3], device=disparity.device) * (stride / right_stride)
+    step = stride / right_stride
+    left = torch.arange(0, step * disparity.shape[3], step, device=disparity.device)
     return torch.addcmul(left, disparity, unit.view(-1, 1, 1, 1) / -right_stride)
 
 
