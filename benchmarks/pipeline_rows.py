@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from tempfile import mkdtemp
 
@@ -15,8 +16,10 @@ from workloads import SIZES, Bench
 
 import ffx
 from ffx import labels, ops, sim
+from ffx.export import export_rig
+from ffx.export.rigs import RigPath
 from ffx.image.pyramid import ImagePyramid
-from ffx.models import CfNet, Pair, PsmNet, Raft, Sgm
+from ffx.models import CfNet, Pair, Planar, PsmNet, Raft, Sgm
 from ffx.models.raft.network import Layout, RaftNetwork
 from ffx.models.volumes.cfnet import CfNetwork
 from ffx.models.volumes.psmnet import PsmNetwork
@@ -148,6 +151,26 @@ for _model in ("planar", "sgm"):
     job(f"ToF without the wide image, `{_model}`")(
         lambda b, m=_model: {"ffx": streamed(m, b, wide=False), "eager": None}
     )
+
+
+@job("A fixed rig's frame of `planar`, without checks", "small", "usual")
+def _(bench):
+    import onnxruntime
+
+    rig = workloads.clip(bench.size)[0].rig
+    rig, model, file = (
+        replace(rig, main=replace(rig.main, floating=False)),
+        Planar(),
+        bench.work / "rig.onnx",
+    )
+    export_rig(model, file, rig, (1, 10))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session, path = onnxruntime.InferenceSession(file, options), RigPath(rig, model, (1, 10))
+    inputs = path.test_inputs()
+    arrays = {name: tensor.numpy() for name, tensor in inputs.items()}
+    exported = partial(session.run, None, arrays)
+    return {"ffx": partial(path, **inputs), "eager": None, "its graph in ONNX Runtime": exported}
 
 
 @job("`decode_tof`")

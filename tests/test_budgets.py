@@ -39,12 +39,12 @@ def test_the_steps_of_a_fit(walk, tmp_path, small_gpu_fits):
     with second_device() as device:
         trainer = nerf.Fitter(walk[0], tmp_path, device=device).trainer
         trainer.round(0)
-        with budget(launches=330 * STEPS_PER_ROUND, reads=STEPS_PER_ROUND + 2):
+        with budget(launches=315 * STEPS_PER_ROUND, reads=STEPS_PER_ROUND + 2):
             trainer.round(0.5)
 
 
 def test_a_band_of_rays(walk, fitted):
     with second_device() as device:
         scene = nerf.Nerf.load(fitted, device)
-        with budget(launches=40, reads=1):
+        with budget(launches=40, reads=0):
             scene.render_depth(walk[1][0])

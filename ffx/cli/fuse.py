@@ -75,7 +75,8 @@ def fuse(
         "repair": repair,
         "temporal": temporal,
     }
-    of_reader = sequences.reader_arguments(context) | {"topics": sequences.roles("--topic", topic)}
+    of_reader = sequences.reader_arguments(context)
+    of_reader["topics"] = sequences.roles("--topic", topic)
     formats = {source: find_format(source) for source in snapshots}
     matcher = cache(partial(load_model, **of_model))
     if not all(formats.values()):

@@ -1,7 +1,7 @@
 """An ONNX graph under construction, in the types that TensorRT computes in."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import Any
 
@@ -53,7 +53,7 @@ class Graph:
         """An expanded tensor is stored without its repeats."""
         compact = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
         values = compact.detach().to(working_type(tensor.dtype), copy=True).contiguous()
-        key = values.dtype, values.shape, hashlib.sha1(values.numpy()).digest()
+        key = values.dtype, values.shape, hashlib.sha1(values.numpy().data).digest()
         if key not in self._constants:
             self._constants[key] = self.new_name(), values
         name = self._constants[key][0]
@@ -72,7 +72,7 @@ class Graph:
         return self.node("Cast", name, to=_STORED_TYPES[working_type(dtype)])
 
     def model(
-        self, inputs: dict[str, Tensor], outputs: dict[str, tuple[str, Tensor]]
+        self, inputs: dict[str, Tensor], outputs: Mapping[str, tuple[str, Tensor]]
     ) -> onnx.ModelProto:
         """The model of just what the outputs need. The tensors give shapes and types."""
         self.nodes += [

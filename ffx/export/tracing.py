@@ -65,9 +65,9 @@ class Traced(Tensor):
             self._origin = base, operator, arguments, base.value
 
     @classmethod
-    def __torch_dispatch__(
+    def __torch_dispatch__(  # type: ignore[override]
         cls, operator: Operator, _types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:  # type: ignore[override]
+    ) -> Any:
         name, kwargs = operator.overloadpacket.__name__, kwargs or {}
         if operator.namespace == "ffx":
             return REFERENCES[name](*args, **kwargs)

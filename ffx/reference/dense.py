@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
 from ffx.core.maths import upsample_nearest
 
@@ -56,7 +57,7 @@ def convolve(
 def convolve_backward(planes: Tensor, grad: Tensor, padding: int, dilation: int) -> Tensor:
     """The gradient of `convolve` for 3 × 3 filters of stride 1, whose dilation is 1 or 2."""
     shape = grad.shape[1], planes.shape[1], 3, 3
-    return torch.nn.grad.conv2d_weight(planes, shape, grad, 1, padding, dilation)
+    return conv2d_weight(planes, shape, grad, 1, padding, dilation)
 
 
 def convolve_volume(

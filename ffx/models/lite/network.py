@@ -71,7 +71,8 @@ class EvidenceEncoder(nn.Module):
         # The features' winner-takes-all match, over the range that SGM found, is a fourth map.
         raw = evidence.disparities[:, RAW_SGM].flatten(1)
         search_range = torch.stack(raw.aminmax(dim=1), 1) / FINE_STRIDE
-        best_match = ops.best_match(*(side.planes.detach() for side in pyramid[0]), search_range)
+        left, right = (side.planes.detach() for side in pyramid[0])
+        best_match = ops.best_match(left, right, search_range)
         sampled = evidence.disparities[..., ::FINE_STRIDE, ::FINE_STRIDE]
         maps = torch.cat([sampled, best_match.mul_(FINE_STRIDE)], 1).div_(evidence.unit)
 

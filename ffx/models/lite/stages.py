@@ -53,7 +53,8 @@ class Level(NamedTuple):
         volume: tuple[Tensor | None, Tensor | None] = (None, None),
     ) -> tuple[Tensor, Tensor]:
         """The candidates and their cues. See `match_candidates`."""
-        features = *self.fine_features, *self.coarse_features
+        coarse_left, coarse_right = self.coarse_features
+        features = *self.fine_features, coarse_left, coarse_right
         return fused.match_candidates(
             torch.cat(maps, 1), sources, self.unit, self.stride, *features, *slopes, *volume
         )

@@ -142,6 +142,7 @@ class Planar(NetworkOnSgm[PlanarNetwork]):
         with torch.autocast(device.type, enabled=False), recycling():
             output = self.network.on(device)(evidence.padded_to_even(), disparity_count)
         disparity, unit = output.predictions[-1].disparity, evidence.unit.flatten()
-        maps = fused.unstack_with_errors(disparity, *output.error, unit, height, width)
+        terms: tuple[Tensor, Tensor, Tensor, Tensor] = output.error
+        maps = fused.unstack_with_errors(disparity, *terms, unit, height, width)
         disparity, logit, shape = (plane[0, 0] for plane in maps)
         return disparity, ErrorDistribution(logit, shape)

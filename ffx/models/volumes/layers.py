@@ -121,8 +121,9 @@ class DeconvBn(nn.Sequential):
         )
         super().__init__(convolution, nn.BatchNorm3d(outputs))
 
-    def forward(self, x: Tensor, addend: Tensor) -> Tensor:
+    def forward(self, x: Tensor, addend: Tensor) -> Tensor:  # type: ignore[override]
         convolution, norm = self
+        assert isinstance(convolution, nn.ConvTranspose3d) and isinstance(norm, nn.BatchNorm3d)
         return double_volume(convolution, x, norm, addend)
 
 
