@@ -49,12 +49,13 @@ nav:
   - Home: index.md
   - Getting started: [install.md, tutorial.md, glossary.md]
   - Depth from your sensors: [calibrate.md, rigs.md, tof.md, phones.md, sequences.md, recordings.md, temporal.md, checks.md, models.md, own_models.md]
-  - Training: [nerf.md, labels.md, training.md, evaluation.md, simulation.md, rendering.md]
+  - Training: [adapt.md, nerf.md, labels.md, training.md, evaluation.md, simulation.md, rendering.md]
   - Interfaces: [api.md, cli.md, ops.md, export.md, conventions.md, formats.md]
   - Background: [method.md, papers.md, architecture.md, benchmarks.md, speed.md]
   # One page for each public package. tests/test_docstrings.py checks the same ones.
   - API reference:
       - reference/ffx.md
+      - reference/ffx.adaptation.md
       - reference/ffx.boards.md
       - reference/ffx.evaluation.md
       - reference/ffx.export.md

@@ -6,10 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import peers
+import torch
 
 from ffx import labels, nerf, sim
+from ffx.adaptation import adapt
+from ffx.adaptation.comparison import HeldOutViews
 from ffx.evaluation import evaluate
-from ffx.models import Lite, Sgm
+from ffx.models import Lite, Planar, Sgm
 from ffx.training import Recipe, Trainer
 
 #: The ablations of the loss, as changes to the recipe `lite-nerf`.
@@ -76,8 +79,38 @@ def from_photos(options):
         print(f"bad-2 with the {name} loss: {score:.2f}", flush=True)
 
 
+def adapted(captures, run, options):
+    """The default model before and after `ffx adapt`. It prints their scores, on Middlebury too."""
+    result = adapt(captures, run, options.adapt_minutes, device=options.device)
+    print(f"views left out: {result.before:.2f}% bad before, {result.after:.2f}% after")
+    models = Planar(), Planar(result.weights)
+    test = options.data / "stereo/middlebury2014_Q"
+    before, after = (evaluate(test, m, device=options.device).headline[1] for m in models)
+    print(f"Middlebury, bad-2: {before:.2f} before, {after:.2f} after {result.steps} steps")
+    return models
+
+
+def real_scenes(options):
+    """Adapts to two real captures, and scores on the triplets of a third."""
+    scenes, work = options.data / "multiview", options.work / "real"
+    models = adapted([scenes / "fox", scenes / "7scenes_rgbd"], work / "run", options)
+    labelling = labels.LabelOptions(megapixels=0.25, proxies=False)
+    fitting = nerf.FitOptions(options.minutes)
+    fit_and_label(
+        scenes / "llff_fern", work / "fern", work / "labels", fitting, labelling, options.device
+    )
+    views = HeldOutViews(
+        work / "labels", Recipe.load("planar-finetune"), torch.device(options.device)
+    )
+    print(
+        "a scene left out, bad-2: {:.2f} before, {:.2f} after".format(
+            *map(views.bad_percent, models)
+        )
+    )
+
+
 def new_sensor(options):
-    """Fine-tunes `lite` for a simulated rig that it has not seen: ToF glare, a poor wide camera."""
+    """Adapts to a simulated rig unlike those of training: ToF glare, and a poor wide camera."""
     rig = sim.make_rig(
         (512, 384), 450, (0.05, 0, 0), wide_scale=0.4, tof_scale=1 / 12, frequencies_hz=(24e6,)
     )
@@ -90,28 +123,18 @@ def new_sensor(options):
     def world(seed):
         return sim.clutter(rig.main, 1.0, 3.0, np.random.default_rng(seed))
 
-    work, out = options.work / "sensor", options.work / "sensor/labels"
-    for seed in range(3):
-        capture = work / f"capture_{seed}"
+    work = options.work / "sensor"
+    captures = [work / f"capture_{seed}" for seed in range(3)]
+    for seed, capture in enumerate(captures):
         if not (capture / "transforms.json").exists():
             sim.take_snapshots(
                 world(seed), rig, sim.sweep(rig.main, 2, 0.35, 16, seed), capture, **sensor
             )
-        fit_and_label(
-            capture,
-            work / f"scene_{seed}",
-            out,
-            nerf.FitOptions(options.minutes),
-            labels.LabelOptions(()),
-            options.device,
-        )
     for seed in range(100, 112):
         if not (work / f"test/{seed}/truth/rig.json").exists():
             sim.capture(world(seed), rig, seed=seed, **sensor).save(work / f"test/{seed}")
-    tuned = train(Recipe.load("lite-finetune"), work / "run", out, options.device)
-    before, after = (
-        evaluate(work / "test", model, device=options.device) for model in (Lite(), tuned)
-    )
+    models = adapted(captures, work / "run", options)
+    before, after = (evaluate(work / "test", model, device=options.device) for model in models)
     better = sum(
         after.scenes[name]["all"]["mae"] < row["all"]["mae"] for name, row in before.scenes.items()
     )
@@ -121,12 +144,13 @@ def new_sensor(options):
 
 
 if __name__ == "__main__":
-    parts = {"photos": from_photos, "sensor": new_sensor}
+    parts = {"photos": from_photos, "real": real_scenes, "sensor": new_sensor}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, metavar="WORK")
     parser.add_argument("part", choices=parts)
     parser.add_argument("--data", type=Path, help="has multiview/ and stereo/")
     parser.add_argument("--minutes", type=float, default=3, help="for each fit")
+    parser.add_argument("--adapt-minutes", type=float, default=10, help="for `ffx adapt`")
     parser.add_argument("--steps", type=int, default=1000, help="for each loss")
     parser.add_argument("--losses", nargs="*", choices=LOSSES, default=list(LOSSES))
     parser.add_argument("--device", default="cpu")

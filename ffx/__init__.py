@@ -55,6 +55,7 @@ _EXPORTING_PACKAGES = (
 #: The packages that `import ffx` alone makes available, as in `ffx.sim.room()`.
 _SUBMODULES = (
     *_EXPORTING_PACKAGES,
+    "adaptation",
     "boards",
     "evaluation",
     "export",

@@ -88,7 +88,7 @@ start ops 50 "${speed[@]}" --parts ops --sizes usual --compile-seconds 0
 await
 # A short run on simulated scenes alone, which shows the speed of a step.
 start training 30 python -P -m ffx train planar -o "$work/training" --device cuda \
-  --set steps=100 --set examples=100 --set real_share=0 --set photo_share=0 --set ray_cast_share=0
+  --set steps=100 --set examples=100 --set real_share=0
 await 3
 start scenes 35 python benchmarks/scenes.py "$work/scenes" object --minutes 0.15 --device cuda
 await 4

@@ -259,8 +259,6 @@ def test_it_learns_from_a_store_and_its_weights_load_by_name(trained):
 
 
 def test_data_that_would_be_ignored_or_is_missing_is_refused(store, tmp_path):
-    with pytest.raises(ValueError, match="photo_share is for rendered scenes"):
-        Trainer(Recipe.load("planar", TINY), tmp_path)
     with pytest.raises(ValueError, match="would not learn from the renderings"):
         Trainer(Recipe.load("planar", [*TINY, "ray_cast_share=1"]), tmp_path, store)
     with pytest.raises(ValueError, match="photo_share must be 0 for lite"):

@@ -8,6 +8,7 @@ import warnings
 import typer
 
 from ffx.cli import (
+    adapt,
     calibrate,
     demo,
     evaluate,
@@ -49,6 +50,7 @@ for command in (
     stereo.stereo,
     calibrate.calibrate,
     rig.rig,
+    adapt.adapt,
     labels.labels,
     render.render,
     train.train,

@@ -17,12 +17,19 @@ def evaluate(
         Path,
         typer.Argument(
             metavar="DATA",
-            help="A folder of Middlebury, ETH3D, KITTI or Scene Flow, or of snapshots with truth/.",
+            help="A folder of Middlebury, ETH3D, KITTI or Scene Flow, or of snapshots with truth/; "
+            "or a folder that `ffx nerf fit` made.",
         ),
     ],
     predictions: Annotated[
         Path | None,
         typer.Option(help="Score the predictions in this folder, in place of running a model."),
+    ] = None,
+    truth: Annotated[
+        Path | None,
+        typer.Option(
+            help="For a NeRF: the folder of true depth maps, each as <photo>.npy or .png."
+        ),
     ] = None,
     out: Annotated[
         Path | None,
@@ -36,16 +43,25 @@ def evaluate(
     device: common.DeviceOption = "cpu",
     as_json: common.JsonOption = False,
 ) -> None:
-    """Score a model, or its predictions, against ground truth."""
+    """Score a model, its predictions or a NeRF's depth against ground truth."""
     from ffx import evaluation
     from ffx.models import load_model
+    from ffx.nerf.metadata import METADATA_FILE
 
-    wants_model = predictions is None or model or weights or iters or upsample or convention
-    matcher = load_model(model, weights, iters, upsample, convention) if wants_model else None
-    with common.progress_bar("scoring") as show:
-        scores = evaluation.evaluate(
-            data, matcher, predictions=predictions, error_maps=out, device=device, on_scene=show
-        )
+    has_model_options = model or weights or iters or upsample or convention
+    if (data / METADATA_FILE).is_file():
+        if has_model_options or predictions:
+            raise ValueError(f"{data} is a NeRF, which is scored without a model or predictions")
+        scores = evaluation.evaluate_nerf(data, truth, device)
+    elif truth:
+        raise ValueError(f"--truth is for a NeRF, and {data} has no {METADATA_FILE}")
+    else:
+        wants_model = predictions is None or has_model_options
+        matcher = load_model(model, weights, iters, upsample, convention) if wants_model else None
+        with common.progress_bar("scoring") as show:
+            scores = evaluation.evaluate(
+                data, matcher, predictions=predictions, error_maps=out, device=device, on_scene=show
+            )
     if out:
         write_json(out / "scores.json", scores.to_dict())
     for name, reason in scores.refused.items():

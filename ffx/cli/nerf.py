@@ -20,7 +20,7 @@ def fit(
         Path,
         typer.Argument(
             metavar="CAPTURE",
-            help="A folder of photos or snapshots, with or without poses; or a video.",
+            help="A folder of photos or snapshots, with or without poses; a video; or a recording.",
         ),
     ],
     out: common.RunFolder,

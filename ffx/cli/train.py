@@ -28,7 +28,7 @@ def train(
         typer.Argument(
             metavar="RECIPE",
             help="A YAML file of training settings, or a built-in one: lite, lite-finetune, "
-            "lite-nerf, planar, edges, nerf-supervised or floatingfusion.",
+            "lite-nerf, planar, planar-finetune, edges, nerf-supervised or floatingfusion.",
         ),
     ],
     out: common.RunFolder,

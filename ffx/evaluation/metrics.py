@@ -11,11 +11,11 @@ from ffx.geometry import Camera
 
 Metrics = dict[str, float]
 
-#: The bad-pixel thresmask of ETH3D, Middlebury and KITTI 2012, in pixels.
+#: The bad-pixel thresholds of ETH3D, Middlebury and KITTI 2012, in pixels.
 _BAD_DISPARITIES = 1, 2, 3
 #: KITTI 2015's D1 (Menze and Geiger, CVPR 2015): off by over 3 pixels and over 5% of the truth.
 _D1_PIXELS, _D1_SHARE = 3, 0.05
-#: The thresmask of the bad ratios in table 2 of FloatingFusion's supplement, here in metres.
+#: The thresholds of the bad ratios in table 2 of FloatingFusion's supplement, here in metres.
 _BAD_DEPTHS = 0.2, 0.05
 
 

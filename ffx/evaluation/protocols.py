@@ -9,7 +9,7 @@ class Protocol:
     """A benchmark's published way of scoring.
 
     Attributes:
-        benchmark: "middlebury", "eth3d", "kitti", "sceneflow" or "snapshots".
+        benchmark: "middlebury", "eth3d", "kitti", "sceneflow", "snapshots" or "nerf".
         title: the data set's name, with the size or the rendering that its scores depend on.
         headline: the key of the metric that the benchmark ranks by.
         error_map_limit: the error at which an error map is white, in pixels or metres. For a
@@ -29,6 +29,7 @@ class Protocol:
 
 
 SNAPSHOTS = Protocol("snapshots", "Snapshots", "mae", error_map_limit=0.2)
+NERF = Protocol("nerf", "Rendered depth", "mae", error_map_limit=0.2)
 ETH3D = Protocol("eth3d", "ETH3D", "bad1", error_map_limit=2)
 KITTI_2012 = Protocol(
     "kitti", "KITTI 2012", "bad3", error_map_limit=6, pooled=True, fills_gaps=True

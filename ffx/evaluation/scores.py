@@ -49,7 +49,7 @@ class Scores:
 
     @property
     def benchmark(self) -> str:
-        """One of "middlebury", "eth3d", "kitti", "sceneflow" and "snapshots"."""
+        """One of "middlebury", "eth3d", "kitti", "sceneflow", "snapshots" and "nerf"."""
         return self.protocol.benchmark
 
     @property

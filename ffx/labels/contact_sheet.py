@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from ffx import io
@@ -23,8 +24,15 @@ def write_contact_sheet(path: Path, triplets: list[dict[str, Path]]) -> None:
         views = [io.read_image(files[kind]) for kind in layout.VIEWS]
         disparity = io.colourise(1 / layout.read_disparity(files["disparity"]))
         ao = (255 * layout.read_ao(files["AO"])).byte()[..., None].expand(-1, -1, 3)
-        panels, (height, width) = [*views, disparity, ao], ao.shape[:2]
-        row = torch.cat(panels, 1).permute(2, 0, 1)[None]
-        size = max(round(height * _PANEL_WIDTH / width), 1), len(panels) * _PANEL_WIDTH
+        rows.append([*views, disparity, ao])
+    write_sheet(path, rows)
+
+
+def write_sheet(path: Path, panels: list[list[Tensor]]) -> None:
+    """Writes rows of equally many panels (H, W, 3) uint8. A row's panels have one size."""
+    rows = []
+    for own in panels:
+        row, (height, width) = torch.cat(own, 1).permute(2, 0, 1)[None], own[0].shape[:2]
+        size = max(round(height * _PANEL_WIDTH / width), 1), len(own) * _PANEL_WIDTH
         rows.append(functional.interpolate(row, size, mode="bilinear", antialias=True)[0])
     io.write_image(path, torch.cat(rows, 1).permute(1, 2, 0))

@@ -5,7 +5,7 @@ Labels are filtered by ambient occlusion (AO), the rendering's confidence; see `
 
 import math
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import fmean, pstdev
@@ -138,14 +138,17 @@ class SceneLabeller:
         }
         self.photos = self._labelled_earlier()
 
-    def run(self) -> Iterator[str]:
+    def run(self, views: Iterable[View] | None = None) -> Iterator[str]:
         """Labels each remaining photo.
+
+        Args:
+            views: only these, from `nerf.metadata.views`.
 
         Yields:
             Each photo's name, once its files are written.
         """
         self._write_report()
-        for view in self.nerf.metadata.views:
+        for view in self.nerf.metadata.views if views is None else views:
             if view.name in self.photos:
                 continue
             camera = triplet_camera(view.camera, self.options.megapixels)
@@ -234,7 +237,9 @@ class SceneLabeller:
             "baselines": list(self.baselines),
             "triplets": len(kept),
             "dropped": len(records) - len(kept),
-            "snapshots": sum(view.in_snapshot for view in self.nerf.metadata.views),
+            "snapshots": sum(
+                (self.folder / layout.SNAPSHOTS / name).is_dir() for name in self.photos
+            ),
         }
         for key in _AVERAGED:
             values = [record[key] for record in kept if record.get(key) is not None]

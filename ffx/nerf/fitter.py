@@ -32,6 +32,7 @@ from ffx.nerf.observations import DepthObservations
 from ffx.nerf.occupancy_grid import OccupancyGrid
 from ffx.nerf.pose_refinement import OutlierPosesError, RefinedPoses, refine_poses
 from ffx.nerf.ray_sampler import RaySampler
+from ffx.nerf.recordings import as_capture
 from ffx.nerf.run import Nerf
 from ffx.nerf.scene_bounds import SceneBounds
 from ffx.nerf.stereo_prior import stereo_depth_prior
@@ -122,7 +123,7 @@ class Fitter:
     the field. If the run's folder holds a checkpoint, the fit goes on from there.
 
     Args:
-        capture: a folder of photos or snapshots, a `transforms.json`, or a video.
+        capture: a folder of photos or snapshots, a `transforms.json`, a video or a recording.
         run: the folder for the results.
         options: by default, `FitOptions()`.
         device: where to fit.
@@ -268,7 +269,7 @@ class Fitter:
         return _psnr(float(errors.square()[~is_masked(image)].mean()))
 
     def _list_photos(self, capture: PathLike) -> list[Photo]:
-        photos = load_photos(capture, self.folder, self.skipped)
+        photos = load_photos(as_capture(Path(capture), self.folder), self.folder, self.skipped)
         if self.options.use_depth and any(photo.depth for photo in photos):
             return photos
         # Without depth the scene is not metric, so a rig's baseline in metres is of no use in it.
@@ -384,7 +385,7 @@ def fit(
     used is skipped, and a `SkippedFramesWarning` names it.
 
     Args:
-        capture: a folder of photos or snapshots, a `transforms.json`, or a video.
+        capture: a folder of photos or snapshots, a `transforms.json`, a video or a recording.
         run: the folder for the results. If it holds a checkpoint, the fit goes on from there.
         options: by default, `FitOptions()`, which fits for five minutes.
         device: where to fit and render.

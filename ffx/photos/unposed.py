@@ -18,7 +18,7 @@ from ffx.photos.photo import Photo
 from ffx.photos.skipped import Skipped
 
 #: The photos that are taken from a video; as many as NeRF-Supervised Deep Stereo has of a scene.
-_VIDEO_FRAMES = 100
+VIDEO_FRAMES = 100
 #: A video is never read whole, so it may be far larger than other files.
 _MAX_VIDEO_BYTES = 2**40
 # These round values keep COLMAP quick on a CPU.
@@ -146,19 +146,19 @@ def extract_frames(video: Path, work: Path) -> Path:
     count = int(source.get(cv2.CAP_PROP_FRAME_COUNT))
     if count < 2:
         raise ValueError(f"{video}: not a video that can be read, nor a transforms.json")
-    span = math.ceil(count / _VIDEO_FRAMES)
+    span = math.ceil(count / VIDEO_FRAMES)
     work.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=work) as scratch:
         frames = Path(scratch, "frames")
         frames.mkdir()
         for first in range(0, count, span):
             decoded = (source.read()[1] for _ in range(span))
-            best = max((f for f in decoded if f is not None), key=_sharpness, default=None)
+            best = max((f for f in decoded if f is not None), key=sharpness, default=None)
             if best is not None:
                 io.write_image(frames / f"{first:06}.jpg", best[..., ::-1])
         return frames.rename(folder)
 
 
-def _sharpness(frame: cv2.typing.MatLike) -> float:
+def sharpness(frame: cv2.typing.MatLike) -> float:
     """The norm of the green channel's Laplacian, at half size. Blur lowers it."""
     return cv2.norm(cv2.Laplacian(frame[::2, ::2, 1], cv2.CV_16S))

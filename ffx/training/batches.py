@@ -1,5 +1,6 @@
 """The data loader: each step's batch of crops, from a pool that slides along the examples."""
 
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -40,14 +41,18 @@ class Batches:
         self._cache = {index: future for index, future in self._cache.items() if index >= start}
         steps_ahead = _PREFETCH_STEPS if self._executor else 1
         for upcoming in range(step, min(step + steps_ahead, self.recipe.steps)):
-            for index, _ in self._sample(upcoming):
-                if index not in self._cache:
-                    self._cache[index] = self._submit(index)
+            self.prepare(index for index, _ in self._sample(upcoming))
         crops = [
             self.task.crop(self._cache[index].result(), random)
             for index, random in self._sample(step)
         ]
         return self.task.collate(crops)
+
+    def prepare(self, indices: Iterable[int]) -> None:
+        """Makes those of these examples that are not cached, or has the workers start on them."""
+        for index in indices:
+            if index not in self._cache:
+                self._cache[index] = self._submit(index)
 
     def _pool_start(self, step: int) -> int:
         return max(self.recipe.examples - self.recipe.pool, 0) * step // self.recipe.steps

@@ -22,7 +22,7 @@ def run_metadata(
         "recipe": json.dumps(asdict(recipe)),
         "sources": str(len(sources)),
         "data": _sha256(str(sizes).encode()),
-        "start": _sha256(read_bytes(weights)) if weights else "",
+        "start": file_digest(weights) if weights else "",
     }
 
 
@@ -58,6 +58,10 @@ def check_same_run(
         raise ValueError(
             f"{checkpoint} was made with other data; give that, or choose another folder"
         )
+
+
+def file_digest(path: PathLike) -> str:
+    return _sha256(read_bytes(path))
 
 
 def _main_file(source: Source) -> Path:

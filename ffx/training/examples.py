@@ -105,10 +105,14 @@ class Examples:
                 return photo_example(scene, random, self.device)
             return pair_example(scene, has_tof, random, self.device)
         if source_index is None:
-            return self._simulated(has_tof, random)
+            example = self._simulated(has_tof, random)
+            # Rendered scenes have more kinds of depth sensor, so they serve if there are any.
+            if example.hints and not self.renderings and random.random() < recipe.photo_share:
+                return PhotoExample(example.pair.left_pyramid, example.hints, example.disparity)
+            return example
         source = self.sources[source_index]
         if isinstance(source, LabelledSnapshot):
-            return _example_from_snapshot(source, recipe, has_tof, self.device)
+            return example_from_snapshot(source, recipe, has_tof, self.device)
         views = source.read(recipe)
         if recipe.augment:
             views = augment.spatial(views, recipe.crop, random)
@@ -171,7 +175,7 @@ def example_from_capture(truth: sim.Capture, device: torch.device) -> Example:
     return Example(pair, hints, _where_seen(pair, views.focal_baseline / depth))
 
 
-def _example_from_snapshot(
+def example_from_snapshot(
     source: LabelledSnapshot, recipe: Recipe, with_tof: bool, device: torch.device
 ) -> Example:
     """Rectifies a snapshot, and warps its depth map into the rectified view as disparity."""

@@ -100,7 +100,7 @@ class Recipe:
             default scored best in table 1 of NeRF-Supervised Deep Stereo's supplement.
         photometric: The views that the photometric loss compares: "triplet", "pair" or "none".
         photometric_weight: The weight of that loss, against 1 for the labels'.
-        photo_share: Of the rendered examples that have ToF, the share that have no second image.
+        photo_share: Of the simulated examples that have ToF, the share that have no second image.
             Only `planar` learns from those.
         ray_cast_share: Where the data has rendered scenes, the share of simulated examples that
             still come from the ray caster of `ffx.sim`.

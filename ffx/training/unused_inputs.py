@@ -37,11 +37,6 @@ def check_inputs_are_used(
         raise ValueError("the recipe's real_share is 1, so it would not learn from the renderings")
     if has_renderings and recipe.ray_cast_share == 1:
         raise ValueError("ray_cast_share is 1, so the run would not learn from the renderings")
-    if recipe.photo_share and not has_renderings:
-        raise ValueError(
-            "photo_share is for rendered scenes. Give a folder from `ffx render` as --data, or "
-            "add --set photo_share=0"
-        )
     if recipe.photometric != "none" and TripletFiles not in kinds:
         raise ValueError(
             f"photometric: {recipe.photometric} is for triplets, and the data has none. "
@@ -100,7 +95,7 @@ def _ineffective_settings(recipe: Recipe, kinds: set[type], has_renderings: bool
     if not simulates:
         reasons["scene_size"] = "no scene is simulated"
     if recipe.real_share == 1:
-        reasons["textures"] = "real_share is 1"
+        reasons["textures"] = reasons["photo_share"] = "real_share is 1"
     elif has_renderings and not recipe.ray_cast_share:
         reasons["textures"] = reasons["scene_size"] = "the simulated scenes are rendered ones"
     if not has_renderings:
