@@ -94,7 +94,7 @@ def print_faults(folders: list[Path]) -> None:
             shot = fault(shots[index], shots[index - 1])
             truth = io.read_depth(folder / "truth/depth.png")
             try:
-                result = ffx.Fuser(shot.rig)(shot.main, shot.wide, shot.tof)
+                result = ffx.Fuser(shot.rig, model="lite")(shot.main, shot.wide, shot.tof)
             except ValueError:
                 outcomes["refused"] += 1
                 continue
@@ -116,7 +116,7 @@ def print_costs(folder: Path) -> None:
         ("sgm", "sgm", shot.wide),
         ("ToF", "sgm", None),
     ):
-        fuser = ffx.Fuser(shot.rig, model=model)
+        fuser = ffx.Fuser(shot.rig, model=model, temporal=False)
         stages = [fuser(shot.main, wide, shot.tof).seconds for _ in range(TIMED_FRAMES)]
         stages = stages[WARM_UP_FRAMES:]
         checks, whole = np.median([[t["checks"], sum(t.values())] for t in stages], 0)

@@ -18,7 +18,7 @@ struct WarpHistoryKernel : WarpHistory {
   static constexpr float kMinShare = 0.1f, kShareCost = 0.3f, kColourCost = 0.03f;
   static constexpr float kBlurLoss = 0.35f, kEdgeLoss = 4.f, kMinKept = 0.3f;
   static constexpr float kFirstNoise = 0.003f, kConfidenceFloor = 0.1f;
-  static constexpr float kCreepDecay = 0.9f, kMaxDrift = 3.f;
+  static constexpr float kCreepDecay = 0.9f, kMaxDrift = 3.f, kMaxParallax = 0.3f;
   static constexpr float kMinSure = 0.3f, kMaxQuietNoise = 0.008f, kMinQuietFrames = 1.5f;
 
   // Where a pixel's point was in the last frame.
@@ -50,6 +50,12 @@ struct WarpHistoryKernel : WarpHistory {
                                         m[4] * p.x + m[5] * p.y + m[6] + m[7] * measured,
                                         turned_z + m[11] * measured});
     return {{source.x * (1.f / stride), source.y * (1.f / stride)}, turned_z};
+  }
+
+  // The pixels of parallax for each unit of inverse depth.
+  FFX_INLINE float travel() const {
+    const float* m = before_from_now;
+    return lens->pixel_from_distorted[0] * sqrt(m[3] * m[3] + m[7] * m[7] + m[11] * m[11]) / stride;
   }
 
   FFX_INLINE Corners fetch(const Cell& cell) const {
@@ -147,7 +153,6 @@ struct WarpHistoryKernel : WarpHistory {
     const Float creep =
         kCreepDecay * carried(kCreep) + compare_colours(cell, corners, own_colour, known, sums);
     at.store(predicted.row(kInverseDepth, y), known ? expected : 0.f);
-    at.store(predicted.row(kWeight, y), known ? weight : 0.f);
     at.store(predicted.row(kConfidence, y), was_sure);
     at.store(predicted.row(kNoise, y), noise);
     at.store(predicted.row(kTrend, y), trend);
@@ -155,6 +160,8 @@ struct WarpHistoryKernel : WarpHistory {
 
     const Innovation innovation(measured, expected, noise);
     const Mask is_outlier = known & innovation.is_outlier;
+    const Mask is_uncovered = is_outlier & (travel() * (expected - measured) > kMaxParallax);
+    at.store(predicted.row(kWeight, y), is_uncovered ? 0.f : (known ? weight : 0.f));
     const Mask was_quiet = (noise < kMaxQuietNoise) & (weight > kMinQuietFrames * vote(was_sure));
     const Float drift = clamp(innovation.next_trend(trend) / noise, -kMaxDrift, kMaxDrift);
     sums[kBrightening] += creep;

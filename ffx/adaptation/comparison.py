@@ -64,8 +64,8 @@ class HeldOutViews:
             # Colouring them together gives them one scale.
             maps = io.colourise(1 / torch.cat([view.example.disparity, *found], 1)).chunk(3, 1)
             image = view.example.pair.left.cpu()
-            red = image.new_tensor([255, 0, 0])
-            marked = (red.where(view.is_bad(d).cpu()[..., None], image) for d in found)
+            magenta = image.new_tensor([255, 0, 255])
+            marked = (magenta.where(view.is_bad(d).cpu()[..., None], image) for d in found)
             rows.append([*maps, *marked])
         write_sheet(path, rows)
 

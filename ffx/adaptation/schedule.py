@@ -25,7 +25,7 @@ def steps_within(
     """Times some examples and a step, and returns at least 1. Its own time is taken off."""
     began = perf_counter()
     with TemporaryDirectory() as scratch:
-        timed = replace(recipe, examples=_TIMED_EXAMPLES)
+        timed = replace(recipe, pool=_TIMED_EXAMPLES)
         trainer = Trainer(timed, scratch, data, device, weights, workers=0)
         set_up, steps = perf_counter() - began, trainer.run()
         trainer.batches.prepare(range(_TIMED_EXAMPLES))

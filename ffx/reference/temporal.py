@@ -46,6 +46,10 @@ _MAX_DRIFT = 3
 #: and its history is worth more than so many frames.
 _MIN_SURE, _MAX_QUIET_NOISE, _MIN_QUIET_FRAMES = 0.3, 0.008, 1.5
 
+#: An outlier behind its history may be what the camera's motion has uncovered. So that history is
+#: dropped if the two surfaces have moved so many pixels against each other.
+_MAX_PARALLAX = 0.3
+
 #: A vote for the history's surface outweighs so many against it. This hysteresis keeps a pixel
 #: that flickers between two surfaces on one of them.
 _LOYALTY = 3
@@ -155,7 +159,11 @@ def warp_history(
         outlier_votes=_vote(sure) * innovation.is_outlier,
     )
     pooled = functional.avg_pool2d(torch.stack(evidence).where(known, 0), (CELL, 1), ceil_mode=True)
-    return torch.stack(predicted), pooled
+    travel = (
+        lens[0] * before_from_now[:, 3].norm() / stride
+    )  # the lens starts with its focal length
+    is_uncovered = innovation.is_outlier & (travel * (expected - measured) > _MAX_PARALLAX)
+    return torch.stack(predicted._replace(weight=predicted.weight.where(~is_uncovered, 0))), pooled
 
 
 def update_history(
