@@ -197,6 +197,11 @@ def networks(bench: Bench) -> None:
     sources = [n for k in range(24) for n in (k % 5, k // 5 - 2, k % 5 - 2)]
     logits = ops.affinity(random(1, 8, *half), random(1, 5, *half), sources)
     run_backward(ops.choose(columns, logits, tolerance=1.0)[0])
+    # The pipeline has these within fused ops.
+    ops.unlikeness(random(1, 12, *half).detach())
+    ops.occlusion(columns, random(1, 1, *half).detach(), columns.new_ones(1))
+    grey, xy = 255 * torch.rand_like(columns[0, 0]), min(half) * random(2000, 2).detach().sigmoid()
+    ops.track_patches(grey, grey, xy, xy + 1)
     run_backward(ops.scan_columns(random(1, 20, *half), random(1, 2, *half).sigmoid()))
 
     views = torch.rand(3, 1, 3, *SIZES[bench.size][::-1], device=bench.device)

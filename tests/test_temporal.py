@@ -99,6 +99,14 @@ def test_the_history_follows_the_camera_and_its_lens(lens):
     assert (errors > 0.05).float().mean() < 0.004
 
 
+@pytest.mark.parametrize(("sideways", "is_held"), [(0, True), (0.02, False)])
+def test_a_further_surface_wins_at_once_only_if_the_camera_may_have_uncovered_it(sideways, is_held):
+    clip = film(6, sim.wall(2), camera=sim.Motion((sideways, 0, 0)))
+    measured = torch.stack([frame.depth for frame in clip])
+    measured[-1, 20:23, 30:33] *= 2
+    assert (float(filtered(clip, measured)[-1, 21, 31]) < 3) == is_held
+
+
 def test_a_long_slow_pan_neither_blurs_nor_shifts_an_edge():
     clip = film(40, camera=sim.Motion(spin=(0, 0.0015, 0)), oversampling=2)
     measured, truth = noisy(clip)

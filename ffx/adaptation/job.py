@@ -35,7 +35,7 @@ from ffx.training.checkpoint import file_digest
 
 FORMAT_VERSION = 1
 _RECORD, _WEIGHTS, _PICTURE = "adapt.json", "weights.safetensors", "comparison.jpg"
-_RECIPE = "planar-finetune"
+_RECIPE = Recipe.load("planar-finetune")
 
 # These are round values.
 #: The shares of the time for fitting, labelling and training. The rest is for scoring.
@@ -123,7 +123,7 @@ def adapt(
     )
     scenes, old = _name_captures(captures), load_network(weights)
     record = _start(run, scenes, minutes, weights or SHIPPED_WEIGHTS)
-    recipe, labels = Recipe.load(_RECIPE), run / "labels"
+    recipe, labels = _RECIPE, run / "labels"
     report = progress or (lambda *_: None)
 
     # Once the steps are fixed, more labels would make another training run.
