@@ -246,3 +246,21 @@ def stray(folder, count=6, first_tick=-1, in_video=None, lenses=True, ticks=None
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return folder
+
+
+def numbers_in(sequence, cameras=(0, 1)):
+    """The moment that each snapshot shows. Both of its images must show that one exactly."""
+    known = {picture(n, cameras[0]).tobytes(): n for n in range(40)}
+    numbers = []
+    for shot in sequence:
+        numbers.append(known[shot.main.numpy().tobytes()])
+        assert np.array_equal(shot.wide[..., 0], picture(numbers[-1], cameras[1]))
+    return numbers
+
+
+def says(sequence, text):
+    return any(text in problem for problem in sequence.problems)
+
+
+def sources(sequence):
+    return [track.source for track in sequence.recording.tracks.values()]
