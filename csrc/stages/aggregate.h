@@ -34,10 +34,12 @@ struct AggregateKernel : Aggregation {
       const int room = width - x;
       const auto fetch = [&](const float* row) FFX_LAMBDA { return load_clamped(row, x, width); };
       Float sum = fetch(plane);
+      FFX_NO_UNROLL
       for (int64_t row = width; row < end; row += width) {
         sum = fetch(plane + row) + sum * fetch(gates + row - width);
         store_up_to(plane + row + x, sum, room);
       }
+      FFX_NO_UNROLL
       for (int64_t row = end - 2 * width; row >= 0; row -= width) {
         const Float gate = fetch(gates + row), own = fetch(plane + row);
         sum = (own - gate * gate * own) + gate * sum;

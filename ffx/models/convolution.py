@@ -17,8 +17,8 @@ from ffx.ops.memory import Buffer
 _MIN_PIXELS = 150
 
 
-class Conv2d(nn.Conv2d):
-    """A convolution that can be fused with what surrounds it; see `convolve`."""
+class _Fusable:
+    """Lets a convolution be fused with what surrounds it; see `convolve`."""
 
     def forward(
         self,
@@ -27,20 +27,16 @@ class Conv2d(nn.Conv2d):
         addend: Tensor | None = None,
         relu: bool = False,
     ) -> Tensor:
+        assert isinstance(self, nn.Conv2d | nn.Conv3d)
         return convolve(self, parts, norm, addend, relu)
 
 
-class Conv3d(nn.Conv3d):
-    """The same for volumes."""
+class Conv2d(_Fusable, nn.Conv2d):
+    pass
 
-    def forward(
-        self,
-        *parts: Tensor,
-        norm: nn.Module | None = None,
-        addend: Tensor | None = None,
-        relu: bool = False,
-    ) -> Tensor:
-        return convolve(self, parts, norm, addend, relu)
+
+class Conv3d(_Fusable, nn.Conv3d):
+    pass
 
 
 def convolve(
