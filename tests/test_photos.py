@@ -177,7 +177,7 @@ def test_poses_are_found_for_a_video_and_kept(tmp_path, monkeypatch):
         video.write(cv2.blur(frame, (9, 9)))
         video.write(frame)
     video.release()
-    monkeypatch.setattr("ffx.photos.unposed._VIDEO_FRAMES", 6)
+    monkeypatch.setattr("ffx.photos.unposed.VIDEO_FRAMES", 6)
     photos = load_photos(tmp_path / "walk.avi", tmp_path / "work")
     found, true = distances_between(photo.camera for photo in photos), distances_between(cameras)
     torch.testing.assert_close(found / found.mean(), true / true.mean(), atol=0.05, rtol=0)
