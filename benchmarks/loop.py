@@ -1,26 +1,17 @@
-"""Goes from photos to NeRF labels, a trained network and its score. It resumes what is in WORK."""
+"""Adapts the default model, and scores it on what it was not adapted to. It resumes from WORK."""
 
 import argparse
-import time
 from pathlib import Path
 
 import numpy as np
-import peers
 import torch
 
 from ffx import labels, nerf, sim
 from ffx.adaptation import adapt
 from ffx.adaptation.comparison import HeldOutViews
 from ffx.evaluation import evaluate
-from ffx.models import Lite, Planar, Sgm
-from ffx.training import Recipe, Trainer
-
-#: The ablations of the loss, as changes to the recipe `lite-nerf`.
-LOSSES = {
-    "full": [],
-    "triplet": ["labels=none"],
-    "pair": ["labels=none", "photometric=pair"],
-}
+from ffx.models import Planar
+from ffx.training import Recipe
 
 
 def fit_and_label(capture, run, out, fit_options, label_options, device):
@@ -28,55 +19,6 @@ def fit_and_label(capture, run, out, fit_options, label_options, device):
     if not (run / "metrics.json").exists():
         nerf.fit(capture, run, fit_options, device)
     print(f"{run.name}: {labels.label_scene(run, out, label_options, device)}", flush=True)
-
-
-def train(recipe, run, data, device):
-    """Trains `lite`, and prints the share of the time that went on waiting for batches."""
-    trainer, waits = Trainer(recipe, run, data, device), []
-
-    class TimedBatches:
-        def __getitem__(self, step, batches=trainer.batches):
-            start, batch = time.perf_counter(), batches[step]
-            waits.append(time.perf_counter() - start)
-            return batch
-
-    trainer.batches, start = TimedBatches(), time.perf_counter()
-    if steps := len(list(trainer.run())):
-        seconds = time.perf_counter() - start
-        print(f"{run.name}: {steps} steps in {seconds:.0f} s, {sum(waits) / seconds:.1%} for data")
-    return Lite(trainer.weights)
-
-
-def from_photos(options):
-    """Trains on real photos with each loss. No truth is used, not even the Kinect's depth."""
-    out, test = options.work / "labels", options.data / "stereo/middlebury2014_Q"
-    runs = {"llff_fern": "llff_fern", "fox": "fox", "7scenes_rgbd": "7scenes_rgbd_no_depth"}
-    for name, run in runs.items():
-        fitting = nerf.FitOptions(options.minutes, holdout=8, use_depth="7scenes" not in name)
-        labelling = labels.LabelOptions(megapixels=0.2, proxies=False)
-        fit_and_label(
-            options.data / "multiview" / name,
-            options.work / run,
-            out,
-            fitting,
-            labelling,
-            options.device,
-        )
-
-    opencv = peers.sgbm_scores("3WAY", test).headline[1]
-    start = evaluate(test, Sgm()).headline[1]
-    print("Middlebury 2014 at quarter size")
-    print(f"bad-2: OpenCV SGBM {opencv:.2f}; the sgm match that lite starts from {start:.2f}")
-    for name in options.losses:
-        size = [f"steps={options.steps}", f"examples={options.steps // 6}"]
-        model = train(
-            Recipe.load("lite-nerf", size + LOSSES[name]),
-            options.work / f"lite_{name}",
-            out,
-            options.device,
-        )
-        score = evaluate(test, model, device=options.device).headline[1]
-        print(f"bad-2 with the {name} loss: {score:.2f}", flush=True)
 
 
 def adapted(captures, run, options):
@@ -96,9 +38,8 @@ def real_scenes(options):
     models = adapted([scenes / "fox", scenes / "7scenes_rgbd"], work / "run", options)
     labelling = labels.LabelOptions(megapixels=0.25, proxies=False)
     fitting = nerf.FitOptions(options.minutes)
-    fit_and_label(
-        scenes / "llff_fern", work / "fern", work / "labels", fitting, labelling, options.device
-    )
+    run = options.work / "llff_fern"
+    fit_and_label(scenes / "llff_fern", run, work / "labels", fitting, labelling, options.device)
     views = HeldOutViews(
         work / "labels", Recipe.load("planar-finetune"), torch.device(options.device)
     )
@@ -144,15 +85,13 @@ def new_sensor(options):
 
 
 if __name__ == "__main__":
-    parts = {"photos": from_photos, "real": real_scenes, "sensor": new_sensor}
+    parts = {"real": real_scenes, "sensor": new_sensor}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, metavar="WORK")
     parser.add_argument("part", choices=parts)
     parser.add_argument("--data", type=Path, help="has multiview/ and stereo/")
     parser.add_argument("--minutes", type=float, default=3, help="for each fit")
     parser.add_argument("--adapt-minutes", type=float, default=10, help="for `ffx adapt`")
-    parser.add_argument("--steps", type=int, default=1000, help="for each loss")
-    parser.add_argument("--losses", nargs="*", choices=LOSSES, default=list(LOSSES))
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
     parts[arguments.part](arguments)

@@ -1,6 +1,7 @@
 """Triplets and labels, filtered by ambient occlusion (AO), and the files that hold them."""
 
 import json
+from dataclasses import replace
 import os
 import pickle
 import shutil
@@ -16,6 +17,7 @@ from ffx.geometry.camera import pinhole
 from ffx.labels import layout
 from ffx.labels.alignment import align
 from ffx.labels.proxies import sgm_labels
+from ffx.labels.reliability import is_reliable
 
 ROOM = sim.room(grain=0.012)
 SMALL = labels.LabelOptions((0.1,), megapixels=0.003, proxies=False)
@@ -78,12 +80,39 @@ def test_the_third_view_fills_in_sgms_occlusions(exact):
     assert (triplet - exact.disparity).abs().nanquantile(0.95) < 0.5
 
 
-def test_blank_surfaces_get_no_label(exact):
+def test_blank_surfaces_get_no_label_from_a_run_without_points(exact):
     centre = exact.centre.clone()
     centre[:, :100] = 90
     kept = exact._replace(centre=centre).label_mask(0.5)
     assert not kept[:, :80].any()
     assert kept[:, 100:].float().mean() > 0.95
+
+
+def test_points_confirm_a_blank_surface_and_contradict_a_textured_one(exact):
+    camera = Camera((320, 240), pinhole(280, 280, 159.5, 119.5))
+    truth, image = 28 / exact.disparity, exact.centre.clone()
+    image[:, :100] = 90
+    rendered = truth.clone()
+    rendered[:, 200:260] *= 1.1
+    rendered[:, 260:] *= 0.9
+    points = camera.points(truth)[::2, ::2].double()
+    kept = is_reliable(image, rendered, camera, points.flatten(0, 1))
+    assert kept[:, :190].all()
+    assert not kept[:, 210:].any()
+
+    # With few points, texture decides about the pixels that have none.
+    kept = is_reliable(image, rendered, camera, points[:, 100:].flatten(0, 1))
+    assert kept[:, 100:190].float().mean() > 0.95
+    assert not kept[:, :80].any()
+    assert not kept[:, 210:].any()
+
+
+def test_a_triplet_leaves_out_its_cameras_distortion(fitted):
+    scene = nerf.Nerf.load(fitted)
+    plain = scene.cameras["0001"].scaled(0.25)
+    bent = replace(plain, distortion=[0.2, 0, 0, 0])
+    (one,), (other,) = (labels.render_triplets(scene, camera, [0.1]) for camera in (plain, bent))
+    assert one.right.equal(other.right)
 
 
 def test_default_baselines_spread_the_disparities(fitted):

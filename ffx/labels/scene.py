@@ -33,7 +33,6 @@ from ffx.labels.proxies import sgm_labels
 from ffx.labels.triplets import (
     Triplet,
     choose_baselines,
-    is_reliable,
     render_triplets,
     render_with_depth,
     triplet_camera,
@@ -280,8 +279,8 @@ class SceneLabeller:
         source, target = Path(view.path).parent, self.folder / layout.SNAPSHOTS / view.name
         if not source.is_dir():
             raise FileNotFoundError(f"{source}: this snapshot has moved since the scene was fitted")
-        rendering, depth = render_with_depth(self.nerf, view.camera)
-        depth = depth.where(is_reliable(rendering.image(), rendering.ao, ao_threshold=0), torch.nan)
+        rendering, depth, reliable = render_with_depth(self.nerf, view.camera)
+        depth = depth.where(reliable, torch.nan)
         label = target / LABELLED_DEPTH
         io.write_npy(label, depth.where(rendering.ao >= self.options.ao_threshold, torch.nan))
         io.write_npy(label.with_name(layout.DEPTH_ANY_AO), depth)

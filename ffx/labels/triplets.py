@@ -8,13 +8,12 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import cv2
 import numpy as np
-import torch
 from torch import Tensor
 
 from ffx.geometry import Camera
 from ffx.geometry.camera import pinhole, rigid_transform
+from ffx.labels.reliability import has_texture, is_reliable
 from ffx.nerf import Nerf, Rendering
 
 #: The default baselines give near things these disparities, as shares of the width. They are in the
@@ -26,9 +25,6 @@ _NEAR_QUANTILE = 0.05
 #: The samples to each step of the fit. AO falls with shorter steps, so its thresholds hold only for
 #: the first. Depth gains from more.
 _COLOUR_FINENESS, _DEPTH_FINENESS = 1, 3
-#: A pixel has texture if the standard deviation is over so many grey levels, within this share of
-#: the image's longer side.
-_MIN_CONTRAST, _TEXTURE_RADIUS = 0.9, 0.017
 
 
 class Triplet(NamedTuple):
@@ -43,6 +39,8 @@ class Triplet(NamedTuple):
         disparity: (H, W), in pixels. It is NaN where the ray hits nothing.
         ao: (H, W), the centre's ambient occlusion (AO), from 0 to 1. It is high on a sharp surface.
         mean_ao: of the left, centre and right views, leaving out any transparent background.
+        reliable: (H, W), where stereo or a depth sensor confirms the disparity. If it is None,
+            texture in the centre view stands in for that.
 
     Examples:
         Only the textured half of this view can be labelled.
@@ -64,6 +62,7 @@ class Triplet(NamedTuple):
     disparity: Tensor
     ao: Tensor
     mean_ao: tuple[float, ...]
+    reliable: Tensor | None = None
 
     @property
     def views(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -77,23 +76,10 @@ class Triplet(NamedTuple):
             ao_threshold: the lowest AO that is accepted.
 
         Returns:
-            (H, W), true where there is a disparity, enough AO, and some texture nearby.
+            (H, W), true where there is a disparity that is `reliable` and has enough AO.
         """
-        return is_reliable(self.centre, self.ao, ao_threshold) & self.disparity.isfinite()
-
-
-def is_reliable(image: Tensor, ao: Tensor, ao_threshold: float) -> Tensor:
-    """(H, W), where a rendering has enough AO and some texture nearby.
-
-    AO alone is not enough: on a blank wall, regularisers make a sharp surface at any depth.
-    """
-    window = 2 * round(_TEXTURE_RADIUS * max(ao.shape)) + 3
-    # Centring the levels keeps float32 precise in the variance.
-    levels = image.cpu().float().numpy() - 128
-    mean = cv2.blur(levels, (window, window))
-    variance = cv2.blur(levels * levels, (window, window)) - mean * mean
-    textured = torch.from_numpy(variance.mean(2) > _MIN_CONTRAST**2)
-    return (ao >= ao_threshold) & textured.to(ao.device)
+        reliable = has_texture(self.centre) if self.reliable is None else self.reliable
+        return reliable & (self.ao >= ao_threshold) & self.disparity.isfinite()
 
 
 def triplet_camera(camera: Camera, megapixels: float) -> Camera:
@@ -134,10 +120,11 @@ def choose_baselines(nerf: Nerf) -> tuple[float, ...]:
     return tuple(float(f"{share / median:.2g}") for share in _NEAR_DISPARITIES)
 
 
-def render_with_depth(nerf: Nerf, camera: Camera) -> tuple[Rendering, Tensor]:
-    """A rendering, and its depth (H, W) once more with finer steps."""
+def render_with_depth(nerf: Nerf, camera: Camera) -> tuple[Rendering, Tensor, Tensor]:
+    """A rendering, its depth (H, W) once more with finer steps, and where that is reliable."""
     rendering = nerf.render(camera, fineness=_COLOUR_FINENESS)
-    return rendering, nerf.render_depth(camera, _DEPTH_FINENESS)
+    depth = nerf.render_depth(camera, _DEPTH_FINENESS)
+    return rendering, depth, is_reliable(rendering.image(), depth, camera, nerf.observed_points)
 
 
 def render_triplets(nerf: Nerf, camera: Camera, baselines: Sequence[float]) -> Iterator[Triplet]:
@@ -147,14 +134,14 @@ def render_triplets(nerf: Nerf, camera: Camera, baselines: Sequence[float]) -> I
 
     Args:
         nerf: a fitted scene.
-        camera: the centre view's. It must be a pinhole camera without distortion.
+        camera: the centre view's. Its distortion is left out, so that the views' rows line up.
         baselines: from the centre to each side view, in the scene's units.
 
     Yields:
         A triplet for each baseline. The centre view is rendered only once.
 
     Raises:
-        ValueError: if the camera has distortion.
+        ValueError: if it is a fisheye camera.
 
     Examples:
         >>> from ffx import Camera, labels, nerf, sim
@@ -165,8 +152,9 @@ def render_triplets(nerf: Nerf, camera: Camera, baselines: Sequence[float]) -> I
         >>> round(float((wide.disparity / narrow.disparity).nanmedian()), 3)
         3.0
     """
-    if camera.fisheye or camera.distortion.any():
-        raise ValueError("a triplet's camera must have no distortion, or its rows won't line up")
+    if camera.fisheye:
+        raise ValueError("a triplet's camera must not be a fisheye, or its rows won't line up")
+    camera = Camera(camera.size, camera.K, camera_from_rig=camera.camera_from_rig)
 
     def render_at(x: float) -> Rendering:
         """The view from `x` to the right of the centre."""
@@ -174,14 +162,13 @@ def render_triplets(nerf: Nerf, camera: Camera, baselines: Sequence[float]) -> I
         side = camera.placed(side_from_centre @ camera.camera_from_rig)
         return nerf.render(side, exposed_as=camera, fineness=_COLOUR_FINENESS)
 
-    centre, depth = render_with_depth(nerf, camera)
+    centre, depth, reliable = render_with_depth(nerf, camera)
     for baseline in baselines:
         left, right = render_at(-baseline), render_at(baseline)
         mean_ao = tuple(_mean_ao(view, nerf.metadata.transparent) for view in (left, centre, right))
         disparity = float(camera.K[0, 0]) * baseline / depth
-        yield Triplet(
-            baseline, left.image(), centre.image(), right.image(), disparity, centre.ao, mean_ao
-        )
+        images = left.image(), centre.image(), right.image()
+        yield Triplet(baseline, *images, disparity, centre.ao, mean_ao, reliable)
 
 
 def _mean_ao(view: Rendering, transparent: bool) -> float:

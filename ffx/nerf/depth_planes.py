@@ -1,8 +1,10 @@
-"""Local planes of the depth maps, for bundle adjustment's point-to-plane residuals."""
+"""Local planes of the depth maps, for point-to-plane residuals."""
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
+from ffx.geometry import Camera
 from ffx.geometry.camera import transform_points
 from ffx.nerf.bundle_adjustment import Bundle, DepthPlanes
 from ffx.nerf.observations import unproject_depth_at
@@ -32,24 +34,34 @@ def fit_depth_planes(bundle: Bundle, photos: dict[int, Photo]) -> DepthPlanes:
         if photo.depth is None:
             continue
         observed = bundle.tracks.photo == index
-        sensor, distance, confidence = photo.depth.read()
         refined = photo.with_refined_camera(cameras[index])
         assert refined.depth is not None
-        sensor_in_scene = refined.in_scene(refined.depth.camera)
+        sensor, distance, confidence = refined.depth.read()
+        sensor_in_scene = refined.in_scene(sensor)
         points = transform_points(sensor_in_scene.camera_from_rig, bundle.points[observed.any(1)])
+        normal, centre = planes_around(points, sensor, distance, confidence)
 
-        radius = max(_RELATIVE_RADIUS * sensor.focal, 1)
-        offsets = radius * torch.tensor([[1, 0], [-1, 0], [0, 1], [0, -1]])
-        pixels = sensor.project(points) + offsets[:, None]
-        samples = unproject_depth_at(pixels, sensor, distance, confidence)
-        sigma = _RELATIVE_SIGMA * samples[0].norm(dim=1, keepdim=True)
-
-        frame = sensor if photo.depth.attached else sensor_in_scene
-        samples = transform_points(frame.rig_from_camera, samples)
-        right, left, below, above = samples
-        normal = functional.normalize(torch.linalg.cross(right - left, below - above)) / sigma
-        non_planarity = (normal * (right + left - below - above)).sum(1, keepdim=True)
-        normal = torch.where(non_planarity.abs() < _MAX_NON_PLANARITY, normal, 0)
+        pose = (sensor if photo.depth.attached else sensor_in_scene).rig_from_camera
+        normal = normal @ normal.new_tensor(pose[:3, :3]).T
         planes.normal[observed], planes.attached[observed] = normal, photo.depth.attached
-        planes.offset[observed] = (normal * samples.mean(0)).sum(1).nan_to_num(0)
+        planes.offset[observed] = (normal * transform_points(pose, centre)).sum(1)
     return planes
+
+
+def planes_around(
+    points: Tensor, sensor: Camera, distance: Tensor, confidence: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The planes that a sensor measured where it sees these points (N, 3), all in its own frame.
+
+    Returns:
+        Their normals (N, 3) over the measurement's standard deviation, and a point (N, 3) on each.
+        A normal is zero where there is no plane.
+    """
+    radius = max(_RELATIVE_RADIUS * sensor.focal, 1)
+    offsets = radius * torch.tensor([[1, 0], [-1, 0], [0, 1], [0, -1]])
+    pixels = sensor.project(points) + offsets[:, None]
+    right, left, below, above = samples = unproject_depth_at(pixels, sensor, distance, confidence)
+    sigma = _RELATIVE_SIGMA * right.norm(dim=1, keepdim=True)
+    normal = functional.normalize(torch.linalg.cross(right - left, below - above)) / sigma
+    non_planarity = (normal * (right + left - below - above)).sum(1, keepdim=True)
+    return normal.where(non_planarity.abs() < _MAX_NON_PLANARITY, 0), samples.mean(0).nan_to_num(0)

@@ -24,6 +24,7 @@ from ffx.nerf.metadata import (
     CHECKPOINT_FILE,
     METRICS_FILE,
     MODEL_NAME,
+    OBSERVED_POINTS_FILE,
     SPARSE_POINTS_FILE,
     RunMetadata,
     View,
@@ -35,7 +36,8 @@ from ffx.nerf.ray_sampler import RaySampler
 from ffx.nerf.recordings import as_capture
 from ffx.nerf.run import Nerf
 from ffx.nerf.scene_bounds import SceneBounds
-from ffx.nerf.stereo_prior import stereo_depth_prior
+from ffx.nerf.sensor_registration import register_sensors
+from ffx.nerf.supervision import gather_supervision
 from ffx.nerf.trainer import STEPS_PER_ROUND, FieldTrainer
 from ffx.photos import Photo, Skipped, load_photos, names_of
 from ffx.photos.loading import check_count
@@ -45,9 +47,6 @@ from ffx.photos.unposed import fingerprint
 # These are round values.
 #: A killed fit loses at most this much work.
 _SAVE_EVERY_SECONDS = 30
-#: The weight of depth from feature tracks and stereo, where a depth sensor's is up to 1. Matches
-#: only need to lead the field to the right surface, and the photos then place it more exactly.
-_MATCHED_DEPTH_WEIGHT = 0.01
 #: The finest hash level is chosen from at most so many cameras, and has at most so many cells along
 #: an axis. At that many, a float32 coordinate still resolves 1/256 of a cell.
 _FOOTPRINT_CAMERAS, _MAX_RESOLUTION = 16, 2**16
@@ -102,7 +101,7 @@ class Progress(NamedTuple):
     Attributes:
         share: of the fit that is done, from 0 to 1.
         steps: taken so far, including those before the fit was resumed.
-        psnr: of the latest training rays, in dB.
+        psnr: of the latest training rays, in dB. They favour edges, so it is lower than a photo's.
 
     Examples:
         >>> from ffx.nerf import Progress
@@ -174,7 +173,7 @@ class Fitter:
         fitted = self._fitted()
         if skipped is None:
             self.skipped.warn(capture)
-        photos = _with_poses(self.store.photos, poses)
+        photos = register_sensors(_with_poses(self.store.photos, poses), poses.sparse_points)
         cameras = _fitted_cameras(self.store, photos, fitted)
         measured = DepthObservations.from_sensors(
             {index: photo for index, photo in enumerate(photos) if fitted[index]}, self.store.images
@@ -192,7 +191,13 @@ class Fitter:
             field = RadianceField.create(resolution, self.options.seed, device)
             self.metadata = self._start_run(source, photos, poses, bounds, field)
 
-        self.trainer = self._make_trainer(field, cameras, measured, poses.sparse_points)
+        supervision = gather_supervision(
+            self.store, cameras, self.metadata.bounds, measured, poses.sparse_points
+        )
+        self._observed_points = supervision.observed_points
+        observed = {"points": self._observed_points}
+        write_weights(self.folder / OBSERVED_POINTS_FILE, MODEL_NAME, observed)
+        self.trainer = self._make_trainer(field, cameras, supervision.sources)
         if earlier:
             state, notes = read_safetensors(self.folder / CHECKPOINT_FILE, MODEL_NAME)
             self.trainer.restore(state)
@@ -212,7 +217,10 @@ class Fitter:
     @property
     def nerf(self) -> Nerf:
         """The scene as it is now. It shares its tensors with the fit."""
-        return Nerf(self.metadata, self.trainer.field, self.trainer.gains, self.trainer.march)
+        trainer = self.trainer
+        return Nerf(
+            self.metadata, trainer.field, trainer.gains, trainer.march, self._observed_points
+        )
 
     def run(self) -> Iterator[Progress]:
         """Fits until the steps or the minutes are used up, saving every half minute and at the end.
@@ -360,18 +368,10 @@ class Fitter:
         return metadata
 
     def _make_trainer(
-        self,
-        field: RadianceField,
-        cameras: dict[int, Camera],
-        measured: DepthObservations,
-        sparse_points: DepthObservations,
+        self, field: RadianceField, cameras: dict[int, Camera], sources: list[DepthObservations]
     ) -> FieldTrainer:
-        """With two sources of depth supervision: the sensors, and matches between the photos."""
         bounds, device = self.metadata.bounds, field.table.device
-        stereo_points = stereo_depth_prior(self.store, cameras, bounds)
-        matched = DepthObservations.concatenate([sparse_points, stereo_points])
-        matched = matched._replace(confidence=matched.confidence * _MATCHED_DEPTH_WEIGHT)
-        sampler = RaySampler(self.store, cameras, bounds, [measured, matched], device)
+        sampler = RaySampler(self.store, cameras, bounds, sources, device)
         occupancy = OccupancyGrid(bounds, list(cameras.values()), device)
         return FieldTrainer(field, sampler, occupancy, bounds.step, self.options.seed)
 

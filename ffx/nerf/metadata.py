@@ -12,7 +12,8 @@ from ffx.nerf.scene_bounds import SceneBounds
 FORMAT_VERSION = 1
 METADATA_FILE, METRICS_FILE = "run.json", "metrics.json"
 CHECKPOINT_FILE, SPARSE_POINTS_FILE = "field.safetensors", "ties.safetensors"
-#: The model that both safetensors files name in their own metadata.
+OBSERVED_POINTS_FILE = "observed.safetensors"
+#: The model that the safetensors files name in their own metadata.
 MODEL_NAME = "nerf"
 
 #: Each attribute's key in run.json.

@@ -1,6 +1,7 @@
 """The metric scale of a capture's poses, from its ToF or RGB-D depth maps."""
 
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,8 +15,11 @@ from ffx.photos import Photo
 # These are round values. The counts keep the search quick on a capture of any size.
 #: The scale from tracks needs so many points with a measured depth, and reads so many maps.
 _MIN_POINTS, _MAX_MAPS = 30, 30
-#: If that scale is this near to 1, the poses are taken to be in metres already.
-_METRIC_TOLERANCE = 0.01
+#: If that scale is this near to 1, the poses are taken to be in metres already. It is the second
+#: figure if the depth is distorted, since the sensor is then the likelier one to be off.
+_METRIC_TOLERANCE, _DISTORTED_METRIC_TOLERANCE = 0.01, 0.06
+#: The depth is distorted if half of the points differ from that scale by more than this share.
+_MAX_DEVIATION = 0.02
 
 #: The scale from overlap compares so many pairs of maps, at so many points of each.
 _MAX_PAIRS, _POINTS_PER_MAP = 12, 300
@@ -30,7 +34,14 @@ _MIN_OVERLAP = 0.2
 _MAX_ERROR_SHARE, _SENSOR_NOISE = 0.5, 0.005
 
 
-def scale_from_tracks(bundle: Bundle, photos: dict[int, Photo]) -> float | None:
+class Scale(NamedTuple):
+    """Metres per unit of the poses, and whether the depth fails to fit them at any one scale."""
+
+    metres: float
+    is_distorted: bool = False
+
+
+def scale_from_tracks(bundle: Bundle, photos: dict[int, Photo]) -> Scale | None:
     """Metres per unit of the poses: the median ratio of measured to triangulated distance.
 
     Args:
@@ -58,7 +69,9 @@ def scale_from_tracks(bundle: Bundle, photos: dict[int, Photo]) -> float | None:
         if ratios.isfinite().sum() < _MIN_POINTS:
             return None
         scale *= float(ratios.nanmedian())
-    return 1.0 if abs(scale - 1) < _METRIC_TOLERANCE else scale
+    is_distorted = bool((ratios - 1).abs().nanmedian() > _MAX_DEVIATION)
+    tolerance = _DISTORTED_METRIC_TOLERANCE if is_distorted else _METRIC_TOLERANCE
+    return Scale(1.0 if abs(scale - 1) < tolerance else scale, is_distorted)
 
 
 def scale_from_overlap(photos: list[Photo]) -> float:

@@ -35,6 +35,10 @@ class DepthObservations(NamedTuple):
     origins: Tensor
     confidence: Tensor
 
+    def select(self, which: Tensor) -> "DepthObservations":
+        """The points for which `which` (N,) is true."""
+        return DepthObservations._make(column[which] for column in self)
+
     @classmethod
     def concatenate(cls, parts: Sequence["DepthObservations"]) -> "DepthObservations":
         """All of the parts' points. There may be no parts."""
@@ -68,7 +72,7 @@ class DepthObservations(NamedTuple):
                 max_points = _MAX_SENSOR_POINTS // len(photos)
                 part = cls.from_map(index, photo.in_scene(sensor), distance, confidence, max_points)
                 unmasked = ~_is_masked_at(part.points, photo.camera, images[index])
-                parts.append(cls._make(column[unmasked] for column in part))
+                parts.append(part.select(unmasked))
         return cls.concatenate(parts)
 
 

@@ -10,7 +10,7 @@ from ffx.geometry import Camera
 from ffx.nerf.bundle_adjustment import Bundle
 from ffx.nerf.depth_planes import fit_depth_planes
 from ffx.nerf.image_store import ImageStore
-from ffx.nerf.metric_scale import scale_from_overlap, scale_from_tracks
+from ffx.nerf.metric_scale import Scale, scale_from_overlap, scale_from_tracks
 from ffx.nerf.observations import DepthObservations
 from ffx.nerf.outlier_poses import find_outlier_poses
 from ffx.nerf.tracks import build_tracks
@@ -24,7 +24,7 @@ _INLIER_ERROR, _MAX_INITIAL_ERROR = 0.003, 0.06
 #: A shorter focal length counts as this many pixels, so that an inlier may always be 0.9 px off.
 _MIN_TOLERANCE_FOCAL = 300
 #: Poses are replaced only if bundle adjustment leaves less than this share of their error.
-_MAX_ADJUSTED_ERROR_SHARE = 0.7
+_MAX_ADJUSTED_ERROR_SHARE = 0.85
 #: How often the depth planes are fitted, each time followed by a bundle adjustment.
 _DEPTH_PLANE_PASSES = 2
 #: If over this many points have three views or more, the points with two views are dropped.
@@ -70,7 +70,7 @@ def refine_poses(store: ImageStore, fitted: Tensor) -> RefinedPoses:
         OutlierPosesError: if a few of the poses are wrong. Drop those photos, and call again.
         ValueError: if the poses as a whole do not fit the photos.
     """
-    cameras = [photo.camera for photo in store.photos]
+    cameras = given = [photo.camera for photo in store.photos]
     with_depth = {i: photo for i, photo in enumerate(store.photos) if fitted[i] and photo.depth}
     tracks = build_tracks(store, cameras)
     if len(tracks.photo) < _MIN_TRACKS:
@@ -79,12 +79,13 @@ def refine_poses(store: ImageStore, fitted: Tensor) -> RefinedPoses:
         return RefinedPoses(cameras, scale, DepthObservations.concatenate([]), (None, None))
 
     focal = float(np.median([camera.focal for camera in cameras]))
-    bundle = Bundle.from_cameras(cameras, tracks)
+    bundle = Bundle.from_cameras(cameras, tracks).with_points_adjusted()
     given_error = error = bundle.median_error()
     if given_error < _MAX_INITIAL_ERROR * focal:
         adjusted = bundle.adjusted()
         if (adjusted_error := adjusted.median_error()) < _MAX_ADJUSTED_ERROR_SHARE * given_error:
             bundle, error, cameras = adjusted, adjusted_error, adjusted.cameras()
+            tracks = adjusted.tracks
 
     inlier_tolerance = _INLIER_ERROR * max(focal, _MIN_TOLERANCE_FOCAL)
     pose_tolerance = 2 * inlier_tolerance
@@ -97,16 +98,17 @@ def refine_poses(store: ImageStore, fitted: Tensor) -> RefinedPoses:
             "length, and which photo each belongs to"
         )
 
-    scale = scale_from_tracks(bundle, with_depth) or scale_from_overlap([*with_depth.values()])
+    found = scale_from_tracks(bundle, with_depth)
+    scale, is_distorted = found or Scale(scale_from_overlap([*with_depth.values()]))
     bundle = Bundle.from_cameras([camera.with_world_scale(scale) for camera in cameras], tracks)
-    if with_depth and error < given_error:
+    if with_depth and error < given_error and not is_distorted:
         # Photos alone hardly tell a longer lens from a deeper scene, so adjusted cameras may have
         # drifted from the depth maps. Point-to-plane residuals bring them back.
         for _ in range(_DEPTH_PLANE_PASSES):
-            bundle = replace(bundle, planes=fit_depth_planes(bundle, with_depth)).adjusted()
+            bundle = replace(bundle, planes=fit_depth_planes(bundle, with_depth)).adjusted(given)
         error = bundle.median_error()
 
-    bundle = bundle.triangulated(tracks.restricted_to(fitted))
+    bundle = bundle.triangulated(bundle.tracks.restricted_to(fitted))
     points = _sparse_points(bundle, inlier_tolerance, focal)
     return RefinedPoses(bundle.cameras(), scale, points, (given_error, error))
 

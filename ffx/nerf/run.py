@@ -17,7 +17,7 @@ from ffx.geometry import Camera
 from ffx.layouts import rays as ray
 from ffx.models.weights import read_safetensors
 from ffx.nerf.field import MarchSettings, RadianceField
-from ffx.nerf.metadata import CHECKPOINT_FILE, MODEL_NAME, RunMetadata
+from ffx.nerf.metadata import CHECKPOINT_FILE, MODEL_NAME, OBSERVED_POINTS_FILE, RunMetadata
 from ffx.ops.lens import pixel_rays
 from ffx.photos import names_of, read_cameras
 
@@ -76,6 +76,8 @@ class Nerf:
         field: the hash table, the MLP and the occupancy grid.
         gains: (V, 3), the log exposure of each fitted view, in red, green and blue.
         march: the step and the density threshold at which the fit ended.
+        observed_points: (N, 3) on the CPU, a sample of the points that stereo and depth sensors
+            found, which confirm the labels. None if the run has none.
 
     Examples:
         >>> from ffx import Camera, nerf, sim
@@ -92,6 +94,7 @@ class Nerf:
     field: RadianceField
     gains: Tensor
     march: MarchSettings
+    observed_points: Tensor | None = None
 
     @classmethod
     def load(cls, run: PathLike, device: Device = "cpu") -> "Nerf":
@@ -121,7 +124,11 @@ class Nerf:
             raise ValueError(
                 f"{path}: not a field that `ffx nerf fit` wrote; it lacks {error}"
             ) from None
-        return cls(metadata, field.to(ops.resolve_device(device)), gains, march)
+        observed = Path(run, OBSERVED_POINTS_FILE)
+        points = (
+            read_safetensors(observed, MODEL_NAME)[0].get("points") if observed.exists() else None
+        )
+        return cls(metadata, field.to(ops.resolve_device(device)), gains, march, points)
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, str]]:
         """The tensors and the text metadata that `load` needs to find in a checkpoint."""

@@ -1,6 +1,7 @@
-"""A rough depth prior, from semi-global matching (SGM) between the photos.
+"""A depth prior, from the default stereo model's matches between the photos.
 
-With the photometric loss alone, a field settles on wrong surfaces wherever contrast is low.
+With the photometric loss alone, a field settles on wrong surfaces wherever contrast is low, and
+misses thin things.
 """
 
 import math
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from ffx.geometry import Camera
 from ffx.image.pyramid import ImagePyramid
-from ffx.models import Pair, Sgm
+from ffx.models import Pair, Planar
 from ffx.nerf.image_store import ImageStore
 from ffx.nerf.observations import DepthObservations
 from ffx.nerf.scene_bounds import SceneBounds
@@ -21,12 +22,10 @@ from ffx.rectification import Rectification
 # These are round values; none is derived from a measurement.
 #: The reference views, their size in pixels, and the points kept of each. These bound the time.
 _MAX_VIEWS, _MAX_PIXELS, _POINTS_PER_VIEW = 32, 260_000, 15_000
-#: SGM's aggregation paths, and the limit on its cost volume in pixels times disparities.
-_SGM_PATHS, _SGM_MAX_CELLS = 4, 2**26
 #: The search reaches from this multiple of the nearest sparse depth to that of the farthest.
 _NEAR_MARGIN, _FAR_MARGIN = 0.7, 3
-#: A match needs more confidence than this, which `sgm` does not give to a pixel that it filled in.
-_MIN_CONFIDENCE = 0.3
+#: A match needs a greater probability than this of being right.
+_MIN_CONFIDENCE = 0.5
 #: The two source views must agree to this many pixels of the shorter baseline's disparity.
 _MAX_DISAGREEMENT = 0.7
 
@@ -53,7 +52,7 @@ def stereo_depth_prior(
     Args:
         cameras: those of the images that are fitted, by their index in the store.
     """
-    indices, parts = list(cameras), []
+    indices, parts, model = list(cameras), [], Planar()
     for index in indices[:: math.ceil(len(indices) / _MAX_VIEWS)]:
         depths = bounds.points_in_view(cameras[index])[:, 2].abs()
         near, median, far = depths.quantile(depths.new_tensor([0.01, 0.5, 0.99])).tolist()
@@ -64,8 +63,10 @@ def stereo_depth_prior(
             _View(*store.shrunk(i, cameras[i], _MAX_PIXELS)) for i in (index, *sources)
         )
         # fb is focal length times baseline, which turns inverse depth into disparity.
-        depth_1, fb_1 = _stereo_depth(reference, first, _NEAR_MARGIN * near, _FAR_MARGIN * far)
-        depth_2, fb_2 = _stereo_depth(reference, second, _NEAR_MARGIN * near, _FAR_MARGIN * far)
+        (depth_1, fb_1), (depth_2, fb_2) = (
+            _stereo_depth(model, reference, source, _NEAR_MARGIN * near, _FAR_MARGIN * far)
+            for source in (first, second)
+        )
         agree = (1 / depth_1 - 1 / depth_2).abs() < _MAX_DISAGREEMENT / min(fb_1, fb_2)
         # The variance of inverse depth goes with 1/fb², so this is the inverse-variance mean.
         inverse_depth = (fb_1**2 / depth_1 + fb_2**2 / depth_2) / (fb_1**2 + fb_2**2)
@@ -101,7 +102,9 @@ def _select_source_views(index: int, cameras: dict[int, Camera], depth: float) -
     return sources
 
 
-def _stereo_depth(reference: _View, source: _View, near: float, far: float) -> tuple[Tensor, float]:
+def _stereo_depth(
+    model: Planar, reference: _View, source: _View, near: float, far: float
+) -> tuple[Tensor, float]:
     """Depth on the reference's pixels, NaN where unknown; and focal length times baseline."""
     camera = reference.camera
     baseline = float(np.linalg.norm(camera.position - source.camera.position))
@@ -111,6 +114,6 @@ def _stereo_depth(reference: _View, source: _View, near: float, far: float) -> t
     right = ImagePyramid(*views.wide.sample(source.image))
     fb = views.focal_baseline
     disparity_range = min(fb / far, left.width), min(fb / near, left.width)
-    disparity, confidence = Sgm(_SGM_PATHS, _SGM_MAX_CELLS)(Pair(left, right, disparity_range))
+    disparity, confidence = model(Pair(left, right, disparity_range))
     depth, confidence = views.main.depth_on_camera(disparity / fb, confidence, 1 / fb)
     return torch.where((confidence > _MIN_CONFIDENCE) & (depth > 0), depth, torch.nan), fb

@@ -57,6 +57,15 @@ class Tracks(NamedTuple):
         """Only the observations of the photos for which `wanted` (V,) is true."""
         return Tracks(torch.where(wanted[self.photo], self.photo, -1), self.xy)
 
+    def through_lenses(self, old: Sequence[Camera], new: Sequence[Camera]) -> "Tracks":
+        """The same pixels, normalised by the `new` cameras' lenses in place of the `old` ones'."""
+        xy = self.xy.clone()
+        for index, (before, after) in enumerate(zip(old, new, strict=True)):
+            seen = self.photo == index
+            rays = after.unproject(before.project(functional.pad(xy[seen], (0, 1), value=1)))
+            xy[seen] = rays[:, :2] / rays[:, 2:]
+        return Tracks(self.photo, xy)
+
 
 class _Features(NamedTuple):
     """Normalised image coordinates (N, 2), descriptors (N, 128), and the focal length in pixels."""

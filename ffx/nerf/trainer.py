@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 
 from ffx import ops
-from ffx.layouts.rays import CONE, SHADE, START
+from ffx.layouts.rays import COLOUR, CONE, SHADE, START
 from ffx.nerf import losses
 from ffx.nerf.field import MarchSettings, RadianceField
 from ffx.nerf.occupancy_grid import OccupancyGrid
 from ffx.nerf.ray_sampler import DepthRays, PixelRays, RaySampler
+from ffx.nerf.transients import find_transients
 
 #: Instant-NGP too updates its occupancy grid every 16 steps.
 STEPS_PER_ROUND = 16
@@ -53,6 +54,11 @@ _MAX_FOG_STEP, _TARGET_SAMPLES_PER_RAY = 1 / 40, 28
 _MIN_STEP_CHANGE, _MAX_STEP_CHANGE = 0.7, 1.1
 #: View-dependent colour can pass for parallax, so it is learned only from this share of the fit on.
 _VIEW_DEPENDENCE_START = 0.5
+#: Transients are looked for before these rounds: early, before the field can learn them as
+#: floaters, and again later, so that a region which was merely slow to learn comes back.
+_TRANSIENT_ROUNDS = frozenset(2**n for n in range(3, 31))
+#: They are looked for in so many photos at once, which bounds the memory.
+_VIEWS_PER_CHUNK = 64
 
 
 class _Batch(NamedTuple):
@@ -102,6 +108,8 @@ class FieldTrainer:
         self.occupancy.update(
             self.field, self.march.min_log_density, self.rounds, 2 * self.batch_samples, generator
         )
+        if self.rounds in _TRANSIENT_ROUNDS:
+            self._find_transients(progress)
         rate = self._learning_rate(progress)
         for group, share in zip(self.adam.param_groups, _ADAM_RATE_SHARES, strict=True):
             group["lr"] = rate * share
@@ -148,10 +156,27 @@ class FieldTrainer:
         count, device = self.triples, self.gains.device
         pixels = self.sampler.draw(STEPS_PER_ROUND * count, generator)
         depth_count = count // _TRIPLES_PER_DEPTH_RAY
-        for first in range(0, STEPS_PER_ROUND * count, count):
-            depths = [source.draw(depth_count, generator) for source in self.sampler.depth_rays]
+        sources = self.sampler.draw_depths(STEPS_PER_ROUND * depth_count, generator)
+        for step in range(STEPS_PER_ROUND):
+            depths = [rays.select(slice(step, None, STEPS_PER_ROUND)) for rays in sources]
             background = torch.rand((3, count, 3), generator=generator, device=device)
-            yield _Batch(pixels.select(slice(first, first + count)), depths, background)
+            yield _Batch(pixels.select(slice(step * count, (step + 1) * count)), depths, background)
+
+    @torch.no_grad()
+    def _find_transients(self, progress: float) -> None:
+        """Renders a coarse grid of every photo, and marks the regions that differ from it."""
+        errors, views = [], torch.arange(len(self.gains), device=self.gains.device)
+        for some in views.split(_VIEWS_PER_CHUNK):
+            pixels = self.sampler.cell_centres(some)
+            rays, colour = pixels.rays[0], pixels.colour[0]
+            rays[:, SHADE] *= progress >= _VIEW_DEPENDENCE_START
+            rendered = self.field.render(rays, self.march)[:, COLOUR] * self._exposures(pixels)
+            errors.append((rendered - colour[:, :3]) * pixels.valid.T)
+        grids = torch.cat(errors).view(*self.sampler.transient.shape, 3).movedim(3, 1)
+        self.sampler.transient.copy_(find_transients(grids))
+
+    def _exposures(self, pixels: PixelRays) -> Tensor:
+        return (self.gains - self.gains.mean(0)).exp().index_select(0, pixels.view)
 
     def _step(
         self, rays: Tensor, batch: _Batch, rate: float, progress: float
@@ -189,7 +214,7 @@ class FieldTrainer:
         sizes = [pixels.valid.numel(), *(len(source.rays) for source in depths)]
         pixel_totals, *depth_totals = totals.split(sizes)
         pixel_totals = pixel_totals.view(3, -1, totals.shape[1])
-        gains = (self.gains - self.gains.mean(0)).exp().index_select(0, pixels.view)
+        gains = self._exposures(pixels)
         loss, error = losses.photometric_loss(pixel_totals, pixels, gains, background)
         loss = loss + losses.regularisation_loss(pixel_totals, pixels, progress)
         for rendered, source in zip(depth_totals, depths, strict=True):
@@ -204,13 +229,16 @@ class FieldTrainer:
             for name, value in values.items()
         }
         counters = torch.tensor([self.rounds, self.triples])
-        return self._own_tensors() | moments | {"counters": counters}
+        transient = {"transient": self.sampler.transient.byte()}
+        return self._own_tensors() | moments | transient | {"counters": counters}
 
     @torch.no_grad()
     def restore(self, state: dict[str, Tensor]) -> None:
         """The inverse of `state`."""
         for name, tensor in self._own_tensors().items():
             tensor.copy_(state[name])
+        if "transient" in state:
+            self.sampler.transient.copy_(state["transient"])
         self.rounds, self.triples = state["counters"].tolist()
         moments: dict[int, dict[str, Tensor]] = {}
         for name, value in state.items():

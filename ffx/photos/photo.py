@@ -118,11 +118,18 @@ class Photo:
     transparency: Transparency = field(default_factory=Transparency)
 
     def with_refined_camera(self, camera: Camera) -> "Photo":
-        """A copy with this camera. A depth sensor that is not `attached` stays where it was."""
+        """A copy with this camera.
+
+        A depth sensor that is not `attached` stays where it was. A depth map that is registered to
+        the photo takes the new lens too.
+        """
         depth = self.depth
         if depth and not depth.attached:
             pose = self.in_scene(depth.camera).camera_from_rig @ camera.rig_from_camera
             depth = replace(depth, camera=depth.camera.placed(pose))
+        elif depth and _is_registered(depth.camera, self.camera):
+            lens = camera.resized(depth.camera.size).placed(np.eye(4))
+            depth = replace(depth, camera=lens)
         return replace(self, camera=camera, depth=depth)
 
     def in_scene(self, attached: Camera) -> Camera:
@@ -152,6 +159,12 @@ class Photo:
         shrunk_size = pixels.shape[1], pixels.shape[0]
         pixels[self.mask.masked_pixels((width, height), shrunk_size)] = MASKED
         return (width, height), torch.from_numpy(pixels)
+
+
+def _is_registered(sensor: Camera, camera: Camera) -> bool:
+    """Whether a sensor, posed relative to a camera, has that camera's pose and lens."""
+    lens = camera.resized(sensor.size).packed_lens
+    return np.allclose(sensor.camera_from_rig, np.eye(4)) and np.allclose(sensor.packed_lens, lens)
 
 
 def _as_rgba(stored: Tensor) -> np.ndarray:

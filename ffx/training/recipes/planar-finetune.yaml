@@ -16,4 +16,4 @@ tof_share: 0.7
 photo_share: 0.25
 real_share: 0.6  # the rest is simulated, so that the network keeps what it knew
 augment: true
-ao_threshold: 0.4  # NeRF labels with a lower ambient occlusion (AO) are left out
+ao_threshold: 0.2  # NeRF labels with a lower ambient occlusion (AO) are left out
