@@ -1,10 +1,10 @@
 """Triplets and labels, filtered by ambient occlusion (AO), and the files that hold them."""
 
 import json
-from dataclasses import replace
 import os
 import pickle
 import shutil
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from statistics import fmean, pstdev
