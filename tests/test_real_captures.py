@@ -100,7 +100,7 @@ def test_pixels_are_drawn_most_where_there_is_contrast_and_some_everywhere():
 def test_a_region_is_transient_but_a_speck_or_a_whole_photo_is_not():
     errors = 0.02 * torch.randn((5, 3, GRID_SIDE, GRID_SIDE), generator=torch.manual_seed(0))
     errors[0, :, 10:30, 20:28] += 0.2
-    errors[1, :, 20, 20] += 0.5
+    errors[1, :, 20:24, 20:23] += 0.9
     errors[2] += 0.2
     found = find_transients(errors)
     assert found[0, 10:30, 20:28].all()

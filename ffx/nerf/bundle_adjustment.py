@@ -33,7 +33,7 @@ _MIN_PHOTOS_FOR_DISTORTION = 8
 #: This prior holds a parameter fixed, such as those of a lens that has been calibrated.
 _FIXED_SIGMA = 1e-9
 #: The solver stops after so many iterations, or once a step leaves over this share of the cost.
-_MAX_ITERATIONS, _CONVERGED_COST_RATIO = 14, 0.998
+_MAX_ITERATIONS, _CONVERGED_COST_RATIO = 25, 0.999
 #: The Gauss-Newton steps that move only the points.
 _POINT_ITERATIONS = 10
 #: Levenberg-Marquardt's λ, and its factors after an accepted step and after a rejected one.

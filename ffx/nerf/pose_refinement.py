@@ -79,10 +79,12 @@ def refine_poses(store: ImageStore, fitted: Tensor) -> RefinedPoses:
         return RefinedPoses(cameras, scale, DepthObservations.concatenate([]), (None, None))
 
     focal = float(np.median([camera.focal for camera in cameras]))
-    bundle = Bundle.from_cameras(cameras, tracks).with_points_adjusted()
+    # Points that were fitted to wrong cameras are a poor start, so they only judge the result.
+    start = Bundle.from_cameras(cameras, tracks)
+    bundle = start.with_points_adjusted()
     given_error = error = bundle.median_error()
     if given_error < _MAX_INITIAL_ERROR * focal:
-        adjusted = bundle.adjusted()
+        adjusted = start.adjusted()
         if (adjusted_error := adjusted.median_error()) < _MAX_ADJUSTED_ERROR_SHARE * given_error:
             bundle, error, cameras = adjusted, adjusted_error, adjusted.cameras()
             tracks = adjusted.tracks

@@ -13,6 +13,8 @@ from torch.nn import functional
 GRID_SIDE = 48
 #: A cell's error must be so many times the capture's median, and at least this, of colours up to 1.
 _ERROR_RATIO, _MIN_ERROR = 6, 0.06
+#: A region needs more than this share of such cells among 5 × 5.
+_MIN_FILL = 0.7
 #: A photo with a greater share of such cells differs as a whole, as by its exposure, and is kept.
 _MAX_SHARE = 0.5
 
@@ -21,7 +23,8 @@ def find_transients(errors: Tensor) -> Tensor:
     """Which cells (V, G, G) to ignore, from their rendering minus their photo (V, 3, G, G)."""
     local = functional.avg_pool2d(errors, 3, 1, 1, count_include_pad=False).abs().amax(1, True)
     threshold = (_ERROR_RATIO * local.flatten().median(0).values).clamp_min(_MIN_ERROR)
-    # An erosion removes specks, and a wider dilation takes in the region's outline.
-    cores = -functional.max_pool2d(-(local > threshold).float(), 3, 1, 1)
-    regions = functional.max_pool2d(cores, 5, 1, 2)[:, 0]
+    is_off = (local > threshold) & (errors.abs().amax(1, True) > threshold)
+    # A small thing may merely be unlearned, so only large regions count, with their outlines.
+    cores = functional.avg_pool2d(is_off.float(), 5, 1, 2, count_include_pad=False) > _MIN_FILL
+    regions = functional.max_pool2d(cores.float(), 7, 1, 3)[:, 0]
     return torch.logical_and(regions, regions.mean((1, 2), keepdim=True) < _MAX_SHARE)
