@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -25,6 +25,7 @@ from ffx.core.files import (
     write_json,
 )
 from ffx.core.inputs import Device
+from ffx.labels.reading import find_triplets
 from ffx.models import Planar
 from ffx.models.planar.model import SHIPPED_WEIGHTS, load_network
 from ffx.models.planar.network import PlanarNetwork
@@ -129,13 +130,14 @@ def adapt(
     # Once the steps are fixed, more labels would make another training run.
     if "steps" not in record:
         _fit_and_label(scenes, run, seconds, device, report)
-        held_out = HeldOutViews(labels / HELD_OUT, recipe, device)
+    held_out = HeldOutViews(labels / HELD_OUT, recipe, device)
+    # Only triplets are augmented.
+    recipe = replace(recipe, augment=recipe.augment and any(find_triplets(labels / TRAINED)))
+    if "steps" not in record:
         left = (_FIT_SHARE + _LABEL_SHARE + _TRAIN_SHARE) * seconds - (perf_counter() - began)
         left = max(left, _MIN_TRAIN_SHARE * seconds)
         record["steps"] = steps_within(left, recipe, labels / TRAINED, weights, device)
         write_json(run / _RECORD, record)
-    else:
-        held_out = HeldOutViews(labels / HELD_OUT, recipe, device)
 
     steps = record["steps"]
     trainer = Trainer(
