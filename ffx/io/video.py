@@ -116,7 +116,7 @@ class Video:
     def _open(self) -> InputContainer:
         try:
             path = str(absolute(self.path))
-            container = av.open(path, container_options=self._options, metadata_errors="replace")
+            container = av.open(path, container_options=self._options)
         except av.FFmpegError:
             raise ValueError(f"{self.path}: {_why_unreadable(self.path)}") from None
         if not container.streams.video or not container.streams.video[0].codec_context:
