@@ -239,7 +239,7 @@ def stray(folder, count=6, first_tick=-1, in_video=None, lenses=True, ticks=None
     save(folder / "odometry.csv", "\n".join(rows) + "\n")
     with av.open(folder / "rgb.mp4", "w") as container:
         stream = container.add_stream("h264", 60, {"preset": "ultrafast", "threads": "1"})
-        stream.width, stream.height = 64, 48
+        stream.codec_context.width, stream.codec_context.height = 64, 48
         for n in in_video or range(count):
             frame = av.VideoFrame.from_ndarray(np.full((48, 64, 3), 30 * n, np.uint8))
             frame.pts, frame.time_base = first_tick + ticks[n], Fraction(1, 60)

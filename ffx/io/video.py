@@ -139,7 +139,7 @@ class Video:
             stamps, is_cut = stamps[:-1], True
         if not stamps:
             raise ValueError(f"{self.path}: truncated before its first frame")
-        check_size(str(self.path), stream.width, stream.height)
+        check_size(str(self.path), stream.codec_context.width, stream.codec_context.height)
 
         # A bare stream has no times. AVI has only those of decoding, which B-frames reorder.
         is_reordered = container.format.name == "avi" and stream.codec_context.has_b_frames
@@ -254,13 +254,13 @@ def writing_video(path: PathLike, fps: float = DEFAULT_FPS) -> Iterator[Callable
     with replacing(Path(path)) as file, av.open(file, "w", "mp4") as container:
         rate = Fraction(fps).limit_denominator(1001)  # as in NTSC's 30000/1001
         stream = container.add_stream("h264", rate, _ENCODER_OPTIONS)
-        stream.pix_fmt = "yuv420p"
+        stream.codec_context.pix_fmt = "yuv420p"
 
         def write(image: Array) -> None:
             pixels = as_image("image", image, "cpu").expand(-1, -1, 3).numpy()
             height, width = (max(side - side % 2, 2) for side in pixels.shape[:2])
             if not stream.codec_context.is_open:
-                stream.width, stream.height = width, height
+                stream.codec_context.width, stream.codec_context.height = width, height
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels[:height, :width]))
             container.mux(stream.encode(frame))
 

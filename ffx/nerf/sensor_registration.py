@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ffx import ops
 from ffx.geometry.camera import pinhole, rigid_transform, transform_points
 from ffx.nerf.depth_planes import planes_around
 from ffx.nerf.observations import DepthObservations
@@ -58,9 +59,8 @@ def _find_correction(seen: list[tuple[Photo, Tensor]]) -> Tensor | None:
         costs.append(float(residual.square().log1p().mean()))
         weighted = jacobian.T / (1 + residual.square())
         gradient = weighted @ residual + precision * correction
-        correction = correction - torch.linalg.solve(
-            weighted @ jacobian + precision.diag(), gradient
-        )
+        hessian = weighted @ jacobian + precision.diag()
+        correction = correction - ops.invert_positive(hessian) @ gradient
     return correction if costs[-1] < _MAX_COST_SHARE * costs[0] else None
 
 
