@@ -80,7 +80,8 @@ def test_a_nerf_fit_resumes(release):
     fitter = nerf.Fitter(release / "photos", release / "run", nerf.FitOptions(steps=160))
     (progress,) = fitter.run()  # one round of 16 steps was left
     assert (stopped["steps"], progress.steps) == (144, 160)
-    assert progress.psnr == pytest.approx(stopped["psnr"], abs=1)
+    # The training rays now favour edges, whose error is greater.
+    assert progress.psnr == pytest.approx(stopped["psnr"], abs=2)
     depth = render_first_view(nerf.Nerf.load(release / "run")).depth.numpy()
     assert 0 < np.abs(depth / ARRAYS["rendered_depth"] - 1).mean() < 0.02
 

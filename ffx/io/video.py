@@ -78,7 +78,9 @@ class Video:
         self.path, self.size, self.upright = check_file(path, MAX_VIDEO_BYTES), size, upright
         self.problems: list[str] = []
         # FFmpeg goes by content, and would otherwise fetch the addresses that a playlist names.
-        self._options = {"protocol_whitelist": "file", "ignore_editlist": f"{ignore_edit_list:d}"}
+        self._options = {"protocol_whitelist": "file"}
+        if ignore_edit_list:
+            self._options["ignore_editlist"] = "1"
         with self._open() as container:
             self._list_frames(container)
         self._decoder: Generator[_Decoded] | None = None
