@@ -320,6 +320,7 @@ class Bundle:
         residual, by_camera, by_point = self._linearise(cauchy_scale)
         index = columns[self.tracks.photo]
 
+        # The points' part of the Hessian is block diagonal, so each 3×3 block is inverted alone.
         point_inverse, point_solution = _solve_points(residual, by_point, damping)
         coupling = (by_camera.mT @ by_point).flatten(1, 2)
 

@@ -72,9 +72,8 @@ def _linearise(photo: Photo, points: Tensor) -> Tensor:
     normal, centre = planes_around(local, sensor, distance, confidence)
     by_focal = (normal * local)[:, :2].sum(1, keepdim=True)
     residual = (normal * (local - centre)).sum(1, keepdim=True)
-    return torch.cat([torch.linalg.cross(local, normal), normal, by_focal, residual], 1)[
-        normal.any(1)
-    ]
+    rows = torch.cat([torch.linalg.cross(local, normal), normal, by_focal, residual], 1)
+    return rows[normal.any(1)]
 
 
 def _corrected(photo: Photo, correction: Tensor) -> Photo:

@@ -38,9 +38,16 @@ def gather_supervision(
     stereo = stereo_depth_prior(store, cameras, bounds)
     measured, is_trusted = check_against_stereo(measured, stereo, cameras)
     matched = DepthObservations.concatenate([sparse_points, stereo])
-    trusted = [measured, matched] if is_trusted else [matched]
-    points = torch.cat([p.points[:: len(p.points) // _MAX_STORED_POINTS + 1] for p in trusted])
     if not is_trusted:
-        matched = DepthObservations.concatenate([matched, measured])
-    weak = matched._replace(confidence=matched.confidence * _MATCHED_DEPTH_WEIGHT)
-    return Supervision([measured, weak] if is_trusted else [weak], points)
+        doubtful = DepthObservations.concatenate([matched, measured])
+        return Supervision([_weakened(doubtful)], _thinned(matched))
+    points = torch.cat([_thinned(measured), _thinned(matched)])
+    return Supervision([measured, _weakened(matched)], points)
+
+
+def _weakened(observed: DepthObservations) -> DepthObservations:
+    return observed._replace(confidence=observed.confidence * _MATCHED_DEPTH_WEIGHT)
+
+
+def _thinned(observed: DepthObservations) -> Tensor:
+    return observed.points[:: len(observed.points) // _MAX_STORED_POINTS + 1].contiguous()
