@@ -16,8 +16,10 @@ from ffx.sim.layouts import log_uniform
 _COARSE_FACTOR = 10
 #: The share of rigs whose baseline is as short as a phone's.
 _PHONE_SHARE = 0.1
+#: The disparity of near things as a share of the width, for those rigs and for the others.
+_PHONE_PARALLAX, _PARALLAX = (0.008, 0.04), (0.035, 0.29)
 #: A viewpoint is refused if anything has a larger disparity, as a share of the width.
-_MAX_DISPARITY = 0.3
+_MAX_DISPARITY = 0.38
 #: It is also refused if fewer of its coarse pixels lie on depth edges, since it would teach little.
 _MIN_EDGE_SHARE = 0.06
 #: The exposure puts this percentile of the radiance at white.
@@ -56,7 +58,7 @@ class SceneGenerator:
         if bends.mean() < _MIN_EDGE_SHARE or preview.max() * world.distance > 6:
             return None
         is_phone = random.random() < _PHONE_SHARE
-        parallax = log_uniform(random, 0.008, 0.04) if is_phone else random.uniform(0.035, 0.19)
+        parallax = log_uniform(random, *_PHONE_PARALLAX) if is_phone else random.uniform(*_PARALLAX)
         baseline = float(parallax * self.size[0] / focal / np.percentile(preview, 98))
         right = np.array([baseline, 0, 0])
         nearest = max(preview.max(), renderer.inverse_depth(view(right, _COARSE_FACTOR)).max())

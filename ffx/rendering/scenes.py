@@ -1,4 +1,4 @@
-"""Random scenes: furnished rooms, streets, gardens and floating clutter."""
+"""Random scenes: furnished rooms, still lifes, streets, gardens and floating clutter."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from ffx.rendering.things import Thing, Workshop, placed
 from ffx.sim.layouts import log_uniform
 
 #: The share of scenes of each kind.
-KINDS = {"room": 0.62, "clutter": 0.18, "street": 0.12, "garden": 0.08}
+KINDS = {"room": 0.46, "still life": 0.18, "clutter": 0.14, "street": 0.12, "garden": 0.1}
 #: How far away the sun is put, in metres.
 _SUN_DISTANCE = 1e3
 
@@ -67,8 +67,8 @@ def random_world(assets: Assets, random: Generator, half_view: NumpyArray) -> Wo
     """For a camera that sees `half_view` (2,) to each side and up, at a distance of 1."""
     shop = Workshop(Palette(assets, random))
     kind = str(random.choice(list(KINDS), p=list(KINDS.values())))
-    build = {"room": _room, "clutter": _backdrop, "street": _street, "garden": _garden}[kind]
-    parts, eye, target, lamps = build(shop)
+    builders = dict(zip(KINDS, [_room, _still_life, _backdrop, _street, _garden], strict=True))
+    parts, eye, target, lamps = builders[kind](shop)
     roll = random.uniform(-np.pi, np.pi) if kind == "clutter" else random.normal(0, 0.06)
     world = World(kind, parts, eye, target, *_lighting(shop, target, lamps), roll)
 
@@ -210,6 +210,28 @@ def _room(shop: Workshop) -> _Layout:
     return _Layout(parts, eye, target, lamps)
 
 
+def _still_life(shop: Workshop) -> _Layout:
+    """Things in rows on a table, so that each is seen through the gaps in those before it."""
+    random, palette = shop.random, shop.palette
+    depth = random.uniform(0.8, 2)
+    backdrop = shop.sheet(8, 4) if shop.chance(0.4) else [(box((8, 4, 0.1)), palette.any(3))]
+    parts = [(box((4, 0.05, depth + 0.6), (0, -0.05, 0.3 - depth / 2)), palette.any(1.5))]
+    parts += placed(backdrop, (0, -1, -depth - random.uniform(0.3, 1)), random.normal(0, 0.3))
+    makers = [
+        *[lambda: shop.plant(1), lambda: shop.machine(1), lambda: shop.small_object(0.7)] * 2,
+        lambda: placed(shop.floating(), (0, 0.4, 0)),
+        lambda: shop.sheet(1, 1),
+        shop.boxes,
+    ]
+    for away in random.uniform(0, depth, random.integers(6, 16)):
+        thing, scale = makers[random.integers(len(makers))](), random.uniform(0.35, 0.8)
+        spot = (random.normal(0, 0.25) * (1 + away), 0, -away)
+        parts += placed(thing, spot, random.normal(0, 0.6), scale * (1 + away / 2))
+    eye = random.uniform([-0.3, 0.2, 0.9], [0.3, 0.9, 1.8])
+    lamps = random.uniform([-1.5, 0.8, 0.3], [1.5, 2, 2], (2, 3))
+    return _Layout(parts, eye, np.array([0, 0.35, -0.3 * depth]), lamps)
+
+
 def _backdrop(shop: Workshop) -> _Layout:
     """A few large slanted planes, for things to float in front of."""
     random, distance = shop.random, log_uniform(shop.random, 0.7, 4)
@@ -273,7 +295,7 @@ def _street(shop: Workshop) -> _Layout:
 
 
 def _vehicle(shop: Workshop) -> Thing:
-    """One of the assets', or a rounded body with glossy paint and dark windows."""
+    """One of the assets', or a rounded body with glossy paint, and windows dark or clear."""
     if shop.assets.vehicles and shop.chance(0.5):
         return shop.model(shop.assets.vehicles, shop.uniform(3, 4.5))
     palette, (width, waist, length) = shop.palette, shop.uniform([1.6, 0.6, 3.6], [1.9, 0.9, 4.8])
@@ -293,10 +315,12 @@ def _vehicle(shop: Workshop) -> Thing:
         )
         for x in (-0.4, 0.4)
     ]
+    roof = meshes.cushion((0.86 * width, 0.2, 0.56 * length), 0.4, (0, waist + 0.68, -0.2))
+    seats = [meshes.cushion((0.45, 0.5, 0.2), 0.5, (x * width, waist, 0)) for x in (-0.22, 0.22)]
     return [
-        (body, palette.polished(palette.colour())),
-        (cabin, palette.polished(np.full(3, 0.015))),
-        (meshes.joined(tyres), palette.blank(np.full(3, 0.02))),
+        (meshes.joined([body, roof]), palette.polished(palette.colour())),
+        (cabin, palette.glass() if shop.chance(0.6) else palette.polished(np.full(3, 0.015))),
+        (meshes.joined(tyres + seats), palette.blank(np.full(3, 0.02))),
         (meshes.joined(trim), palette.any(0.4)),
     ]
 

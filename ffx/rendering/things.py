@@ -269,6 +269,23 @@ class Workshop:
             parts.append(tube(size * (np.linspace(ends[0], ends[1], 24) + bend * wobble), radius))
         return [(joined(parts), self.palette.any(size))]
 
+    def machine(self, size: float) -> Thing:
+        """A frame of rods with parts on its joints, like a cart, a stand or a bicycle."""
+        random = self.random
+        extent = size * self.uniform([0.5, 0.5, 0.15], 1)
+        joints = self.uniform([-0.5, 0, -0.5], [0.5, 1, 0.5], (random.integers(6, 16), 3)) * extent
+        thing = []
+        for _ in range(random.integers(2, 5)):
+            radius = size * log_uniform(random, 0.003, 0.025)
+            rods = [tube(random.choice(joints, 2, replace=False), radius) for _ in range(4)]
+            thing.append((joined(rods), self.palette.any(size)))
+        for joint in joints:
+            side = size * log_uniform(random, 0.06, 0.45)
+            part = self.wheel(side / 2) if self.chance(0.2) else self.small_object(side)
+            centred = placed(part, (0, -side / 2, 0))
+            thing += placed(centred, joint, rotation(*random.normal(0, 0.6, 3)))
+        return thing
+
     def plant(self, height: float) -> Thing:
         """A trunk with branches, which carry leaves unless it is winter."""
         random, trunk = self.random, height * self.uniform(0.006, 0.035)
@@ -305,7 +322,7 @@ class Workshop:
     def furniture(self) -> Thing:
         makers = [
             *[self.table, self.chair, self.shelves] * 3,
-            *[self.cabinet, self.boxes, self.potted_plant] * 2,
+            *[self.cabinet, self.boxes, self.potted_plant, lambda: self.machine(1.4)] * 2,
             self.sofa,
             self.fence,
             self.stairs,
@@ -327,7 +344,7 @@ class Workshop:
             *[self.chair, lambda: self.pipes(1.3)] * 2,
             lambda: placed(self.fence(), (0, 0, 0), scale=0.7),
             lambda: self.wheel(0.5),
-            lambda: self.plant(1.2),
+            *[lambda: self.plant(1.2), lambda: self.machine(1)] * 2,
             lambda: self.sheet(1, 1),
         ]
         return placed(makers[self.random.integers(len(makers))](), (0, -0.4, 0))
