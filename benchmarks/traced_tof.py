@@ -6,6 +6,7 @@ Make the test set with a seed that training did not use: `ffx render -o STORE --
 import argparse
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -26,20 +27,28 @@ TOF_FACTOR = 6
 MAX_DEPTH = 7
 
 
-def traced_snapshots(store: Path) -> Iterator[tuple[Snapshot, Tensor]]:
-    """Each scene that lies mostly within range, with its true depth. Further pixels are NaN."""
+def traced_snapshot(scene: RenderedScene, seed: int) -> tuple[Snapshot, Tensor]:
+    """The scene as a rig captures it, and its true depth. Pixels out of range are NaN."""
+    views, random = ("left", "right"), np.random.default_rng(seed)
+    images = photograph([scene.light[v] for v in views], [*map(scene.disparity, views)], random)
+    cameras = view_camera(scene, (0, 0)), view_camera(scene, (scene.baseline, 0))
+    rig = Rig(*cameras, view_camera(scene, scene.tof_position, TOF_FACTOR), SENSOR)
+    noise = torch.Generator().manual_seed(seed)
+    samples = tof_samples(scene, SENSOR, TOF_FACTOR, sim.TofExposure(), noise)
+    depth = 1 / torch.from_numpy(scene.inverse_depth["left"])
+    return Snapshot(rig, *images, samples), depth.where(depth < MAX_DEPTH, torch.nan)
+
+
+def scenes_in_range(store: Path) -> Iterator[tuple[RenderedScene, int]]:
+    """Each scene that lies mostly within the sensor's range, and its index in the store."""
     for index, folder in enumerate(scenes_in(store)):
         scene = RenderedScene.load(folder)
-        depth = 1 / torch.from_numpy(scene.inverse_depth["left"])
-        if depth.median() > MAX_DEPTH:
-            continue
-        views, random = ("left", "right"), np.random.default_rng(index)
-        images = photograph([scene.light[v] for v in views], [*map(scene.disparity, views)], random)
-        cameras = view_camera(scene, (0, 0)), view_camera(scene, (scene.baseline, 0))
-        rig = Rig(*cameras, view_camera(scene, scene.tof_position, TOF_FACTOR), SENSOR)
-        noise = torch.Generator().manual_seed(index)
-        samples = tof_samples(scene, SENSOR, TOF_FACTOR, sim.TofExposure(), noise)
-        yield Snapshot(rig, *images, samples), depth.where(depth < MAX_DEPTH, torch.nan)
+        if np.median(scene.inverse_depth["left"]) >= 1 / MAX_DEPTH:
+            yield scene, index
+
+
+def traced_snapshots(store: Path) -> Iterator[tuple[Snapshot, Tensor]]:
+    return starmap(traced_snapshot, scenes_in_range(store))
 
 
 def main() -> None:

@@ -9,8 +9,8 @@ learning_rate: 0.003
 weight_decay: 0.05
 examples: 24000
 pool: 400
-tof_share: 0.48
-photo_share: 0.45
+tof_share: 0.6
+photo_share: 0.35
 ray_cast_share: 0.14
 real_share: 0.07
 augment: true
