@@ -24,7 +24,7 @@ from ffx.models.late_fusion import confidence, fuse_tof, weights
 from ffx.models.late_fusion.cues import Grid
 from ffx.models.late_fusion.fusion import Rivals
 from ffx.sim.variety import random_exposure
-from ffx.training.examples import _as_scene, _example_from_snapshot, example_from_capture
+from ffx.training.examples import _as_scene, example_from_capture, example_from_snapshot
 from ffx.training.sources import LabelledSnapshot, LabelledViews
 
 #: The classical matchers search this many disparities.
@@ -242,7 +242,7 @@ def measure_spoiled(snapshots):
     errors = defaultdict(list)
     for seed, folder in enumerate(sorted(snapshots.iterdir())):
         source = LabelledSnapshot(folder, folder / "truth/depth.png")
-        pair, hints, truth, *_ = _example_from_snapshot(source, None, True, torch.device("cpu"))
+        pair, hints, truth, *_ = example_from_snapshot(source, None, True, torch.device("cpu"))
         for name, alone in spoiled_truths(truth, 1000 + seed).items():
             fused = fuse_tof(pair, Match(alone, torch.ones_like(alone)), hints).disparity
             errors[name].append([float(depth_error(d, truth).nanmean()) for d in (alone, fused)])

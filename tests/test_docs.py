@@ -1,5 +1,6 @@
 """The manual's examples run, and what the manual names exists."""
 
+import ast
 import pkgutil
 import re
 from glob import glob
@@ -105,3 +106,11 @@ def test_the_code_that_a_page_names_exists(page):
         pkgutil.resolve_name(name)
     for path in re.findall(r"`(?:python )?((?:ffx|csrc|benchmarks|scripts)/[\w./-]+)", text):
         assert (ROOT / path).exists(), path
+
+
+def test_what_the_benchmarks_import_from_ffx_exists():
+    for script in ROOT.glob("benchmarks/*.py"):
+        for node in ast.walk(ast.parse(script.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "ffx":
+                for alias in node.names:
+                    pkgutil.resolve_name(f"{node.module}.{alias.name}")

@@ -11,10 +11,11 @@ import torch
 import yaml
 
 from ffx import Fuser, io, match_stereo, sim
+from ffx.models import Sgm
 from ffx.models.lite.model import SHIPPED_WEIGHTS
 from ffx.models.weights import read_safetensors, read_weights, write_weights
 from ffx.training import Recipe, Trainer
-from ffx.training.examples import Examples
+from ffx.training.examples import Examples, example_from_snapshot
 from ffx.training.lite_task import LiteTask
 from ffx.training.optimiser import Optimiser
 from ffx.training.sources import find_sources
@@ -268,6 +269,25 @@ def test_pairs_beside_snapshots_are_used_too(middlebury, room):
     room.save(middlebury / "room")
     kinds = {type(source).__name__ for source in find_sources(middlebury)}
     assert kinds == {"LabelledSnapshot", "GroundTruthPair"}
+
+
+@pytest.mark.parametrize("sure_share", [0.01, 1.0])
+def test_labels_are_shifted_onto_stereo_only_if_enough_of_it_is_sure(
+    monkeypatch, room, tmp_path, sure_share
+):
+    def example(offset):
+        sure = torch.zeros_like(exact.disparity)
+        sure.view(-1)[:: round(1 / sure_share)] = 1
+        monkeypatch.setattr(Sgm, "__call__", lambda *_: (exact.disparity + offset, sure))
+        return example_from_snapshot(source, RECIPE, False, torch.device("cpu"))
+
+    room.save(tmp_path / "room")
+    (source,) = find_sources(tmp_path)
+    exact = example_from_snapshot(source, RECIPE, True, torch.device("cpu"))
+    aligned, offset = example(0), example(2)
+    shift = float((offset.disparity - aligned.disparity).nanmedian())
+    assert shift == pytest.approx(2 if sure_share == 1 else 0, abs=1e-3)
+    assert (offset.hints is None) == (sure_share == 1)
 
 
 def test_a_run_from_before_snapshots_had_an_ao_threshold_resumes(tmp_path):

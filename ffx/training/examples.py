@@ -47,6 +47,9 @@ _MAX_DISPARITY_OFFSET = 0.08
 
 #: Only SGM matches more confident than this align a snapshot's labels. A round value.
 _MIN_ALIGNMENT_CONFIDENCE = 0.6
+#: They must cover this share of the labels, or ToF is the better guide. The benchmark's real images
+#: have over 0.1, and a small, noisy wide camera's have under 0.03.
+_MIN_ALIGNMENT_SHARE = 0.05
 
 
 class ExampleChoices(NamedTuple):
@@ -178,13 +181,17 @@ def example_from_capture(truth: sim.Capture, device: torch.device) -> Example:
 def example_from_snapshot(
     source: LabelledSnapshot, recipe: Recipe, with_tof: bool, device: torch.device
 ) -> Example:
-    """Rectifies a snapshot, and warps its depth map into the rectified view as disparity."""
+    """Rectifies a snapshot, and warps its depth map into the rectified view as disparity.
+
+    Args:
+        with_tof: whether to give the ToF as hints. It is given anyway if the images hardly match.
+    """
     snapshot, depth = io.Snapshot.load(source.folder), source.read_depth(recipe).to(device)
     with naming(source.folder):
         snapshot.rig.camera("main").check_shape("the label", depth.shape)
-        tof = snapshot.tof if with_tof else None
+        # ToF always calibrates, since a pair that passes the checks with it may fail without it.
         views, pair, hints = Fuser(snapshot.rig, device, "sgm").model_inputs(
-            snapshot.main, snapshot.wide, tof
+            snapshot.main, snapshot.wide, snapshot.tof
         )
     rays = views.main.unproject(pixel_grid(*views.main.size[::-1], device))
     main_pixels, focal_baseline = views.main.camera.project(rays), views.focal_baseline
@@ -194,8 +201,10 @@ def example_from_snapshot(
     # The labels are shifted onto the stereo match. Otherwise the network would learn the error of
     # the calibration, and the bias of the ToF that gave the labels their scale.
     matched, confidence = Sgm()(pair)
-    offset = (matched - disparity)[confidence > _MIN_ALIGNMENT_CONFIDENCE].nanmedian().nan_to_num(0)
-    return Example(pair, hints, disparity + offset)
+    offsets = (matched - disparity).where(confidence > _MIN_ALIGNMENT_CONFIDENCE, torch.nan)
+    if hints and offsets.isfinite().sum() < _MIN_ALIGNMENT_SHARE * disparity.isfinite().sum():
+        return Example(pair, hints, disparity)
+    return Example(pair, hints if with_tof else None, disparity + offsets.nanmedian().nan_to_num(0))
 
 
 def _where_seen(pair: Pair, disparity: Tensor) -> Tensor:
