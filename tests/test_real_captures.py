@@ -11,6 +11,7 @@ from test_nerf import BRIEF, refined_poses, with_cameras
 from ffx import Camera, io, nerf, sim
 from ffx.geometry.camera import angle_between, pinhole, rigid_transform, spacing
 from ffx.models.weights import read_safetensors, write_weights
+from ffx.nerf import supervision
 from ffx.nerf.observations import DepthObservations
 from ffx.nerf.pixel_density import PixelDensity
 from ffx.nerf.sensor_check import check_against_stereo
@@ -72,6 +73,19 @@ def test_stereo_drops_the_measurements_that_it_contradicts(biased_columns, trust
     assert is_trusted == trusted
     assert len(kept.points) == (measured.points[:, 2] > 1.9).sum()
     assert kept.points[:, 2].min() > 1.9
+
+
+@pytest.mark.parametrize("scale", [1, 0.9])
+def test_a_contradicted_sensor_has_little_weight_even_where_stereo_is_blind(monkeypatch, scale):
+    wall = 2 / LENS.rays()[..., 2]
+    matched = torch.ones_like(wall)
+    matched[:, 240:] = 0
+    measured = DepthObservations.from_map(0, LENS, scale * wall, torch.ones_like(wall), 5000)
+    stereo = DepthObservations.from_map(0, LENS, wall, matched, 10**5)
+    monkeypatch.setattr(supervision, "stereo_depth_prior", lambda *_: stereo)
+    sources, points = supervision.gather_supervision(None, {0: LENS}, None, measured, stereo)
+    assert (max(source.confidence.max() for source in sources) > 0.5) == (scale == 1)
+    assert points[:, 2].min() > 1.9
 
 
 def test_a_registered_depth_map_follows_its_photos_lens(tmp_path):
