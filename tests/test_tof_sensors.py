@@ -120,6 +120,21 @@ def test_frames_without_evidence_are_consistent_and_corrupt_ones_are_not():
     assert not decode(noise * np.nan, make_rig()).consistent
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_bright_rooms_multipath_is_not_taken_for_an_offset(order):
+    sensor = replace(PLAIN, frequencies_hz=PLAIN.frequencies_hz[::order])
+    is_low = (sensor.frequencies_hz == 20e6)[:, None, None]
+
+    def is_consistent(delay):
+        raw = raw_samples(sensor=sensor, pixel_error=is_low * delay)
+        return decode(raw, make_rig(sensor)).consistent
+
+    # Indirect light delays the low frequency, but hardly on some surfaces.
+    assert is_consistent(np.where(X < 20, 0.03, 0.3))
+    assert not is_consistent(np.where(X < 20, -0.03, -0.3))
+    assert not is_consistent(np.full(X.shape, 0.25))
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_no_false_alarm_in_simulation(seed):
     snapshot = sim.random_capture(seed, (192, 144)).snapshot

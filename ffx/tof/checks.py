@@ -19,6 +19,10 @@ MAX_NAN_SHARE = 0.1
 #: The phase error in radians, besides noise, that is allowed for multipath, glare and wiggling.
 #: Two real OPT8241 frames with strong multipath have up to 0.17.
 MAX_PHASE_ERROR = 0.2
+#: In a bright room, multipath delays the phases by about this many radians on top of that.
+_MULTIPATH_DELAY = 0.25
+#: Even there, at least this share of the pixels have a closure phase under this many radians.
+_MIN_DIRECT_SHARE, _MAX_DIRECT_CLOSURE = 0.15, 0.5
 #: The share of the amplitude by which samples may miss their sinusoid, besides noise. It is twice
 #: the largest harmonic of a square-wave sensor, which is a ninth.
 MAX_DISTORTION = 0.25
@@ -136,11 +140,18 @@ def _frequencies_agree(closures: Tensor, phase: Tensor, amplitude: Tensor, noise
 
     A normal error of variance v has a mean cosine of exp(−v / 2). Each pixel is weighted by that
     value for its noise alone, so weak pixels count for nothing.
+
+    Strong multipath moves the closure phases one way, as a wrong offset may. But unlike an offset
+    it spares some surfaces, so a delay is allowed where some pixels do not show it.
     """
     squares = closures.square()[..., None]
     variance = (noise / amplitude).square().nan_to_num(_NO_SIGNAL_VARIANCE, _NO_SIGNAL_VARIANCE)
     weight = (-0.5 * (squares * variance).sum(1)).exp()
     expected = weight * (-0.5 * MAX_PHASE_ERROR**2 * squares.sum(1)).exp()
-    cosine = (closures[..., None] * phase.nan_to_num(0)).sum(1).cos()
-    shortfall = (weight * (expected - cosine)).sum(1)
-    return (shortfall < _CLOSURE_MARGIN_NORMS * weight.norm(dim=1) + _CLOSURE_MARGIN_PIXELS).all()
+    closure = (closures[..., None] * phase.nan_to_num(0)).sum(1)
+    cosines = torch.stack([closure, closure - _MULTIPATH_DELAY * closures.sum(1, True)]).cos()
+    margin = _CLOSURE_MARGIN_NORMS * weight.norm(dim=1) + _CLOSURE_MARGIN_PIXELS
+    fits, fits_delayed = (weight * (expected - cosines)).sum(2) < margin
+    is_direct = cosines[0] > math.cos(_MAX_DIRECT_CLOSURE)
+    some_are_direct = (weight * is_direct).sum(1) > _MIN_DIRECT_SHARE * weight.sum(1)
+    return (fits | (fits_delayed & some_are_direct)).all()
