@@ -289,6 +289,21 @@ def test_a_tof_frame_that_never_agreed_halves_the_confidence(shots, elsewhere):
     assert 0.4 < result.confidence.max() <= 0.5
 
 
+def test_tof_that_the_photo_confirms_overrules_misled_stereo_without_a_scale(shots, elsewhere):
+    truth = shots[FLOATING]
+    # Reflections match as well as surfaces do, but at other disparities.
+    wide = truth.snapshot.wide.clone()
+    for band, shift in zip(wide.chunk(6), (14, 0, 22, 6, 28, 18), strict=True):
+        band.copy_(band.roll(shift, 1))
+    result = Fuser(FLOATING, model="sgm")(*frame(truth, wide=wide))
+    assert result.source == "tof" and "reflections" in result.reason
+    assert share_wrong(result, truth) < 0.1
+    assert 0.3 < result.confidence.max() <= 0.5
+    assert Fuser(FLOATING).model_inputs(*frame(truth, wide=wide))[2] is None
+    unconfirmed = Fuser(FLOATING, model="sgm")(*frame(truth, wide=wide, tof=elsewhere.tof))
+    assert unconfirmed.source == "stereo"
+
+
 def test_confidence_includes_the_calibrations_uncertainty():
     truth = sim.capture(sim.room(), FLOATING, seed=0, lens_shift=0.02)
     assert truth.calibration_error(FLOATING)[:, 0].abs().mean() > 3

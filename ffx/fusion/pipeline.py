@@ -98,7 +98,8 @@ def execute_until_matching(frame: Frame) -> tuple[Rectification, Pair, Hints | N
     hypothesis = _rectify(frame, observations, _calibrate(frame, observations))
     if frame.rig.camera("main").floating:
         selection = _check_sensors(frame, hypothesis)
-        if not selection.use_stereo:
+        # A pair whose rows line up is worth training on, even if its depth would come from ToF.
+        if not (selection.use_stereo or selection.hypothesis):
             raise ValueError(selection.reason)
         hypothesis = selection.hypothesis or hypothesis
     pair, hints = _model_inputs(frame, hypothesis)

@@ -16,13 +16,17 @@ from torch import Tensor
 from ffx.calibration.consistency import ConsistencyMetrics, textured_share
 from ffx.calibration.hypothesis import MIN_TEXTURED_SHARE, Hypothesis
 from ffx.calibration.limits import LIMITS, TOF_DISTANCE_METRICS, Limit, failed_checks
+from ffx.calibration.observations import main_optics
+from ffx.calibration.photo_edges import ProjectedTof
+from ffx.calibration.photo_search import search_edges
 from ffx.calibration.report import AMBIGUOUS_WRAP, MAX_WRAP_AMBIGUITY
 from ffx.calibration.rows import TYPICAL_ROW_ERROR, UnrectifiedWarning
 from ffx.calibration.search import HypothesisSearch
-from ffx.core.plan import Plan
+from ffx.core.plan import NO_PLAN, Plan
 from ffx.fusion import diagnosis
 from ffx.geometry import Rig
 from ffx.geometry.camera import angle_between
+from ffx.image.pyramid import ImagePyramid
 from ffx.tof import TofFrame
 from ffx.tof.decoding import raise_if_inconsistent
 from ffx.tof.inputs import TofData
@@ -31,6 +35,9 @@ from ffx.tof.points import TofPoints
 Source = Literal["stereo+tof", "stereo", "tof", "none"]
 
 EMPTY_TOF, _CORRUPT = "the ToF frame is empty", "the ToF frame is corrupt"
+_STEREO_MISLED = (
+    "stereo disagrees with a ToF frame whose edges are the photo's: reflections may have misled it"
+)
 #: Below this `tof_agreement`, a frame is searched for regions where ToF and stereo conflict. The
 #: benchmark's snapshots of real images all lie above it, so such frames are spared that work.
 _CONFLICT_FREE_AGREEMENT = 0.9
@@ -162,10 +169,18 @@ def select_sensors(
 
 def _with_one_sensor(found: HypothesisSearch, history: History) -> SensorSelection:
     """Picks stereo or ToF, when the images match but no calibration makes ToF agree with them."""
-    if history.rig.camera("main").floating and found.is_sparse and not history.tof_agreed:
-        # ToF is not refuted, and without it the lens's shift along the baseline is unknown.
+    # Until ToF has fixed a floating lens's shift along the baseline, stereo alone has no scale.
+    lacks_scale = history.rig.camera("main").floating and not history.tof_agreed
+    if lacks_scale and found.is_sparse:
         return SensorSelection(
             use_stereo=False, reason="too little texture lies where the ToF sees"
+        )
+    if lacks_scale and _photo_confirms_tof(found):
+        return SensorSelection(
+            use_stereo=False,
+            reason=_STEREO_MISLED,
+            confidence_scale=_UNCONFIRMED_CONFIDENCE,
+            hypothesis=found.stereo,
         )
     scale = 1.0 if history.tof_agreed else _UNCONFIRMED_CONFIDENCE
     return SensorSelection(
@@ -174,6 +189,18 @@ def _with_one_sensor(found: HypothesisSearch, history: History) -> SensorSelecti
         confidence_scale=scale,
         hypothesis=found.stereo,
     )
+
+
+def _photo_confirms_tof(found: HypothesisSearch) -> bool:
+    """Whether the ToF frame's depth edges lie on main's, under some shift of the lens."""
+    observations, rig = found.observations, found.observations.rig
+    if observations.points is None or found.joint.failed_checks & set(_TOF_ONLY_METRICS):
+        return False
+    optics = main_optics(rig, found.stereo.calibration, observations.main.device, NO_PLAN)
+    photo = ImagePyramid(observations.main)
+    projected = ProjectedTof.from_points(observations.points, rig.camera("main"), optics, photo)
+    edges = search_edges(projected, observations.unambiguous_range)
+    return edges.aligned or edges.camera is not None
 
 
 def _all_agree(
