@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from ffx import Fuser, Rig, TofDepth, UnrectifiedWarning, calibrate, decode_tof, sim
-from ffx.fusion import pipeline
+from ffx.fusion import diagnosis, pipeline
 from ffx.geometry.camera import rigid_transform
 
 FLOATING = sim.make_rig((320, 240), 300, (0.12, 0, 0), tof_scale=0.3)
@@ -195,6 +195,17 @@ def test_the_tof_cameras_pose_is_refined_and_kept(shots, rig, degrees):
     seen = second.rig.tof.reprojection_error(rig.tof, sim.room().render(rig.tof)[1]).norm(dim=1)
     assert seen.mean() < 0.8
     assert share_wrong(second, truth) < 0.03
+
+
+def test_misplaced_tof_points_have_the_sensors_distances_examined_too(shots, monkeypatch):
+    examined = []
+    monkeypatch.setattr(
+        diagnosis, "refuse_wrong_tof", lambda found, _: examined.append(found.joint.failed_checks)
+    )
+    for degrees in (0, 1):
+        rig = posed(FIXED, rotated([degrees, 0, 0]), ["tof"])
+        Fuser(rig, model="sgm", repair=False)(*frame(shots[FIXED]))
+    assert examined == [{"tof_misalignment"}]
 
 
 def test_without_repair_the_tof_camera_stays(shots):

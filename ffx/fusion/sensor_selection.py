@@ -46,6 +46,8 @@ _UNCONFIRMED_CONFIDENCE = 0.5
 #: A drifted camera whose fit moves it by under half the typical row error may be back in place.
 #: The slack is a round value.
 _DRIFT_LIMIT = Limit(low=TYPICAL_ROW_ERROR / 2, slack=0.1)
+#: Wrong distances also misplace the ToF's points in main's view, since their parallax is wrong.
+_TOF_FAULT_METRICS = TOF_DISTANCE_METRICS | {"tof_misalignment"}
 #: The metrics that need no stereo match.
 _TOF_ONLY_METRICS = "tof_consistent", "tof_in_view"
 
@@ -141,9 +143,8 @@ def select_sensors(
     found = search()
     best = found.joint
     # A mistake in the rig can pass for drift or a lens shift, so even a valid fit may hide one.
-    suspicious = (
-        not best.is_valid or found.departs_from_rig or best.failed_checks & TOF_DISTANCE_METRICS
-    )
+    symptoms = (first.failed_checks | best.failed_checks) & _TOF_FAULT_METRICS
+    suspicious = not best.is_valid or found.departs_from_rig or symptoms
     if suspicious and raw_tof is not None and not history.tof_agreed and found.stereo.images_match:
         diagnosis.refuse_wrong_tof(found, raw_tof)
 
