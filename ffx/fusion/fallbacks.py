@@ -27,7 +27,8 @@ def fuse_without_stereo(frame: Frame, first: Hypothesis, selection: SensorSelect
     if selection.use_tof and tof and points and frame.plan.branch("has ToF", points.count() > 0):
         projected, edges = _project_and_check(frame, tof, points, calibration)
         fused = _upsample(frame, projected, edges, calibration, selection.reason)
-        fused.confidence.mul_(selection.confidence_scale)
+        if selection.confidence_scale < 1:
+            fused.confidence.mul_(selection.confidence_scale)
     else:
         fused = _no_depth(frame, calibration, selection.reason)
     return fused._replace(repeatable=fused.repeatable and selection.bounds is not None)
