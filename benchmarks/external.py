@@ -125,7 +125,7 @@ def training_cases(photos):
     """Each capture's pair, hints and truth, with each stand-in's name and match."""
     lite = Lite()
     for seed, capture in enumerate(training_captures(photos)):
-        pair, hints, truth, *_ = example_from_capture(capture, torch.device("cpu"))
+        pair, hints, truth, *_ = example_from_capture(capture)
         images = [image.permute(2, 0, 1)[None].float() for image in (pair.left, pair.right)]
         sgbm, learned = Sgbm()(*images) / 16, lite(pair).disparity
         maps = spoiled_truths(truth, seed) | {
@@ -242,7 +242,7 @@ def measure_spoiled(snapshots):
     errors = defaultdict(list)
     for seed, folder in enumerate(sorted(snapshots.iterdir())):
         source = LabelledSnapshot(folder, folder / "truth/depth.png")
-        pair, hints, truth, *_ = example_from_snapshot(source, None, True, torch.device("cpu"))
+        pair, hints, truth, *_ = example_from_snapshot(source, None, True)
         for name, alone in spoiled_truths(truth, 1000 + seed).items():
             fused = fuse_tof(pair, Match(alone, torch.ones_like(alone)), hints).disparity
             errors[name].append([float(depth_error(d, truth).nanmean()) for d in (alone, fused)])

@@ -7,10 +7,15 @@ import sys
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._pytree import tree_flatten, tree_leaves
 
 from ffx import Camera, labels, nerf, ops, sim
 from ffx.cli import main
+from ffx.fusion import stream
 from ffx.geometry.camera import pinhole
+from ffx.ops import graph as graphs
+from ffx.ops.memory import reusing
 
 BACKENDS = ops.available_backends()
 HOST_BACKENDS = [name for name in BACKENDS if name != "cuda"]
@@ -51,6 +56,38 @@ def kernel_device(request):
 def real_device(request):
     """The CPU and the GPU, without the emulator, which is too slow for whole pipelines."""
     return torch.empty(0, device=request.param).device
+
+
+@pytest.fixture
+def captures(monkeypatch, real_device):
+    """Lists each graph that is made. On the CPU, a trace of the ops stands in for CUDA's."""
+    made, on_cuda = [], graphs._capture
+
+    def traced(call, _):
+        outputs = []
+
+        def tensors():
+            outputs.append(call())
+            return [leaf for leaf in tree_leaves(outputs) if isinstance(leaf, torch.Tensor)]
+
+        with reusing(None):
+            graph = make_fx(tensors)()
+
+        def replay():
+            kept = (leaf for leaf in tree_flatten(outputs)[0] if isinstance(leaf, torch.Tensor))
+            for own, fresh in zip(kept, graph(), strict=True):
+                own.copy_(fresh)
+
+        return outputs[0], replay
+
+    def capture(call, device):
+        made.append(device)
+        return (on_cuda if device.type == "cuda" else traced)(call, device)
+
+    for module in (stream, graphs):
+        monkeypatch.setattr(module, "reading_waits", lambda _: True)
+    monkeypatch.setattr(graphs, "_capture", capture)
+    return made
 
 
 @pytest.fixture(scope="session")

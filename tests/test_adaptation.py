@@ -99,7 +99,7 @@ def test_bad_arguments_are_named_and_nothing_is_replaced(walk, tmp_path):
 
 def test_simulated_photos_with_tof_are_mixed_in_without_renderings():
     recipe = Recipe.load("planar-finetune", [*TINY, "real_share=0", "tof_share=1", "photo_share=1"])
-    example = Examples(recipe, [], torch.device("cpu"))[0]
+    example = Examples(recipe, [])[0]
     assert isinstance(example, PhotoExample)
     x, y = example.hints.xy.round().long().T
     assert (example.hints.disparity / example.disparity[y, x] - 1).abs().nanmedian() < 0.1

@@ -4,6 +4,7 @@ On a GPU these counts set the time of small jobs. Each budget is a little above 
 """
 
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 from dispatch_modes import DeviceCalls
@@ -11,6 +12,7 @@ from second_device import second_device
 
 from ffx import Fuser, nerf, sim
 from ffx.nerf.trainer import STEPS_PER_ROUND
+from ffx.training import Recipe, Trainer
 
 
 @contextmanager
@@ -41,6 +43,17 @@ def test_the_steps_of_a_fit(walk, tmp_path, small_gpu_fits):
         trainer.round(0)
         with budget(launches=315 * STEPS_PER_ROUND, reads=STEPS_PER_ROUND + 2):
             trainer.round(0.5)
+
+
+@pytest.mark.parametrize(("model", "launches"), [("planar", 4100), ("lite", 1500)])
+def test_a_training_steps_crops_and_gradient(model, launches, tmp_path):
+    tiny = ["batch=2", "examples=1", "scene_size=[96, 64]", "crop=[64, 32]", "textures=1"]
+    recipe = replace(Recipe.load(model, tiny), real_share=0, ray_cast_share=0, augment=False)
+    with second_device() as device:
+        trainer = Trainer(recipe, tmp_path, device=device)
+        trainer.batches.prepare([0])
+        with budget(launches, reads=0):
+            trainer._gradients(trainer.batches[0])
 
 
 def test_a_band_of_rays(walk, fitted):

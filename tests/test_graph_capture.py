@@ -10,6 +10,7 @@ import torch
 
 from ffx import ops
 from ffx.fusion import stream
+from ffx.ops import graph as graphs
 
 GPU = torch.device("cuda", 1)
 
@@ -43,7 +44,7 @@ class FakeCuda:
         monkeypatch.setattr(torch.cuda, "current_stream", lambda _: self.current)
         for name in ("device", "stream", "graph"):
             monkeypatch.setattr(torch.cuda, name, getattr(self, name))
-        monkeypatch.setattr(stream, "_idle_streams", defaultdict(list))
+        monkeypatch.setattr(graphs, "_idle_streams", defaultdict(list))
         return self
 
     @contextmanager
@@ -79,24 +80,24 @@ def fake_cuda(monkeypatch):
 
 
 def test_captures_reuse_the_streams_of_graphs_that_are_gone(fake_cuda):
-    kept = stream._capture(lambda: "kept", GPU)
+    kept = graphs._capture(lambda: "kept", GPU)
     for _ in range(40):
-        stream._capture(lambda: None, GPU)
+        graphs._capture(lambda: None, GPU)
     assert len(fake_cuda.streams) == 2
     assert kept[0] == "kept"
-    stream._capture(lambda: None, torch.device("cuda", 2))
+    graphs._capture(lambda: None, torch.device("cuda", 2))
     assert fake_cuda.streams[-1].device.index == 2
 
 
 def test_threads_capture_one_at_a_time(fake_cuda):
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda _: stream._capture(lambda: time.sleep(0.01), GPU), range(4)))
+        list(pool.map(lambda _: graphs._capture(lambda: time.sleep(0.01), GPU), range(4)))
     assert len(fake_cuda.graphs) == 4
 
 
 def test_a_failed_capture_leaves_the_callers_stream_current(fake_cuda):
     with pytest.raises(ZeroDivisionError):
-        stream._capture(lambda: 1 / (not fake_cuda.capturing), GPU)
+        graphs._capture(lambda: 1 / (not fake_cuda.capturing), GPU)
     assert fake_cuda.current is None
 
 
@@ -109,8 +110,9 @@ def captured(monkeypatch):
         caching.append(torch.is_autocast_cache_enabled())
         return call(), lambda: None
 
-    monkeypatch.setattr(stream, "reading_waits", lambda _: True)
-    monkeypatch.setattr(stream, "_capture", capture)
+    for module in (stream, graphs):
+        monkeypatch.setattr(module, "reading_waits", lambda _: True)
+    monkeypatch.setattr(graphs, "_capture", capture)
     return caching
 
 

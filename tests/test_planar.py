@@ -26,7 +26,6 @@ from ffx.training import Recipe, Trainer
 from ffx.training.rendered import pair_example, photo_example
 from ffx.upsampling.learned import registered_hints
 
-CPU = torch.device("cpu")
 TINY = ["crop=[64, 48]", "batch=2", "real_share=0", "augment=false", "examples=4", "pool=4"]
 TINY.append("ray_cast_share=0")
 
@@ -152,7 +151,7 @@ def two_walls(store):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_an_augmented_pair_still_matches_its_label(two_walls, seed):
-    example = pair_example(two_walls, seed < 3, np.random.default_rng(seed), CPU)
+    example = pair_example(two_walls, seed < 3, np.random.default_rng(seed))
     error = Sgm()(example.pair).disparity - example.disparity
     assert error[:, 40:].abs().nanmedian() < 0.35
     assert (example.hints is not None) == (seed < 3)
@@ -160,7 +159,7 @@ def test_an_augmented_pair_still_matches_its_label(two_walls, seed):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_a_photos_hints_agree_with_its_label(two_walls, seed):
-    photo, hints, label = photo_example(two_walls, np.random.default_rng(seed), CPU)
+    photo, hints, label = photo_example(two_walls, np.random.default_rng(seed))
     assert photo.image.shape[:2] == label.shape
     evidence, unit = gather_photo_evidence(photo, hints)
     assert (evidence.disparities * unit / label - 1).abs().flatten(2).median(2).values.max() < 0.03

@@ -8,13 +8,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_flatten, tree_leaves
 
 from ffx import Fuser, TofDepth, ops, sim
-from ffx.fusion import stream
 from ffx.fusion.holding import KeyFrames
 from ffx.models import Planar, Raft, Sgm
 from ffx.models.planar.network import PlanarNetwork
@@ -128,37 +125,6 @@ def test_no_step_of_the_second_frame_reads_a_value(real_device, rig, model, form
         second = fuser(*frame)
     assert second.source == first.source
     assert (second.depth / first.depth - 1).abs().median() < 0.02
-
-
-@pytest.fixture
-def captures(monkeypatch, real_device):
-    """Lists each graph that is made. On the CPU, a trace of the ops stands in for CUDA's."""
-    made, on_cuda = [], stream._capture
-
-    def traced(call, _):
-        outputs = []
-
-        def tensors():
-            outputs.append(call())
-            return [leaf for leaf in tree_leaves(outputs) if isinstance(leaf, torch.Tensor)]
-
-        with reusing(None):
-            graph = make_fx(tensors)()
-
-        def replay():
-            kept = (leaf for leaf in tree_flatten(outputs)[0] if isinstance(leaf, torch.Tensor))
-            for own, fresh in zip(kept, graph(), strict=True):
-                own.copy_(fresh)
-
-        return outputs[0], replay
-
-    def capture(call, device):
-        made.append(device)
-        return (on_cuda if device.type == "cuda" else traced)(call, device)
-
-    monkeypatch.setattr(stream, "reading_waits", lambda _: True)
-    monkeypatch.setattr(stream, "_capture", capture)
-    return made
 
 
 def test_a_graph_follows_the_lens_and_is_made_again_when_the_scene_outgrows_it(

@@ -101,7 +101,7 @@ def test_the_triplet_loss_is_weighted_by_one_minus_the_labels_confidence():
 
 
 def test_augmented_crops_still_fit_their_labels(triplets):
-    examples = Examples(RECIPE, find_sources(triplets), torch.device("cpu"))
+    examples = Examples(RECIPE, find_sources(triplets))
     task, random = LiteTask(RECIPE, None), np.random.default_rng(0)
     for index in range(6):
         evidence, targets = task.crop(task.prepare(examples[index]), random)
@@ -190,7 +190,7 @@ def test_fusion_fine_tuning_learns_the_tof_gain_in_mixed_precision(room, tmp_pat
 
 def test_a_snapshots_depth_becomes_disparity_in_its_rectified_view(room, tmp_path):
     room.save(tmp_path)
-    example = Examples(Recipe.load("lite-finetune"), find_sources(tmp_path), torch.device("cpu"))[0]
+    example = Examples(Recipe.load("lite-finetune"), find_sources(tmp_path))[0]
     matched = load_model("sgm")(example.pair, example.hints).disparity
     assert example.disparity.isfinite().float().mean() > 0.8
     assert (matched - example.disparity).abs().nanquantile(0.8) < 0.3
@@ -235,5 +235,5 @@ def test_a_snapshots_example_leaves_out_labels_under_the_recipes_ao(room, tmp_pa
     io.write_npy(tmp_path / "label/ao.npy", torch.full_like(room.depth, 0.45))
     default, sources = Recipe.load("lite-finetune"), find_sources(tmp_path)
     for recipe, is_used in ((default, True), (replace(default, ao_threshold=0.5), False)):
-        example = Examples(recipe, sources, torch.device("cpu"))[0]
+        example = Examples(recipe, sources)[0]
         assert example.disparity.isfinite().any() == is_used

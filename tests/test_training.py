@@ -39,16 +39,16 @@ def middlebury(tmp_path):
     return tmp_path / "data"
 
 
-def test_labels_agree_with_matching_in_examples_and_their_crops(middlebury, real_device):
+def test_labels_agree_with_matching_in_examples_and_their_crops(middlebury):
     recipe = replace(RECIPE, real_share=0.5, scene_size=(256, 160), crop=(128, 96))
-    examples = Examples(recipe, find_sources(middlebury), real_device)
+    examples = Examples(recipe, find_sources(middlebury))
     task = LiteTask(recipe, None)
     random, kinds, similar, errors = np.random.default_rng(0), set(), [], []
     for index in range(10):
         kinds.add(examples[index].hints is None)
         evidence, (truth, *_) = task.crop(task.prepare(examples[index]), random)
         errors.append((evidence.disparities[:, :1] - truth).abs().nanmedian())
-        columns = (torch.arange(128, device=real_device) - truth.nan_to_num(0)).round().long()
+        columns = (torch.arange(128) - truth.nan_to_num(0)).round().long()
         right = evidence.right.gather(3, columns.clamp(0, 127).expand(-1, 4, -1, -1))
         seen = (right[:, 3] > 0) & (columns[:, 0] >= 0) & (columns[:, 0] < 128)
         greys = [image[:, :3].float().mean(1)[seen] for image in (evidence.left, right)]
@@ -72,7 +72,7 @@ def test_training_lowers_the_loss_and_gives_usable_weights(tmp_path, real_device
     recipe = replace(RECIPE, steps=60, examples=1, batch=1, learning_rate=0.01)
     trainer = Trainer(recipe, tmp_path, device=real_device)
     batch = trainer.batches[0]
-    before = trainer.task.loss(batch)[0]
+    before = trainer.task.loss(batch)[0].detach()
     list(trainer.run())
     assert trainer.task.loss(batch)[0] < 0.9 * before
     image = room.snapshot.main
@@ -169,11 +169,6 @@ def test_a_version_1_checkpoint_resumes_with_its_optimiser_state(tmp_path):
     assert {"mean/encoder.0.2.weight", "squares/encoder.2.3.first.bias"} < set(old)
     safetensors.torch.save_file(old, trainer.checkpoint, metadata | {"version": "1"})
     assert list(Trainer(RECIPE, tmp_path).run()) == list(trainer.run())
-
-
-def test_workers_change_nothing(tmp_path):
-    ahead, in_turn = (list(Trainer(RECIPE, tmp_path / str(n), workers=n).run()) for n in (2, 0))
-    assert ahead == in_turn
 
 
 def test_two_processes_train_as_one(tmp_path, torchrun):
@@ -279,11 +274,11 @@ def test_labels_are_shifted_onto_stereo_only_if_enough_of_it_is_sure(
         sure = torch.zeros_like(exact.disparity)
         sure.view(-1)[:: round(1 / sure_share)] = 1
         monkeypatch.setattr(Sgm, "__call__", lambda *_: (exact.disparity + offset, sure))
-        return example_from_snapshot(source, RECIPE, False, torch.device("cpu"))
+        return example_from_snapshot(source, RECIPE, False)
 
     room.save(tmp_path / "room")
     (source,) = find_sources(tmp_path)
-    exact = example_from_snapshot(source, RECIPE, True, torch.device("cpu"))
+    exact = example_from_snapshot(source, RECIPE, True)
     aligned, offset = example(0), example(2)
     shift = float((offset.disparity - aligned.disparity).nanmedian())
     assert shift == pytest.approx(2 if sure_share == 1 else 0, abs=1e-3)
@@ -312,7 +307,7 @@ def test_a_refused_simulation_is_drawn_again_but_a_users_snapshot_is_named(
         return model_inputs(*arguments)
 
     monkeypatch.setattr(Fuser, "model_inputs", refusing)
-    examples = Examples(RECIPE, [], torch.device("cpu"))
+    examples = Examples(RECIPE, [])
     refusals += ["no match"]
     assert examples[0].disparity.isfinite().any()
     refusals += ["no match"] * 6
@@ -320,7 +315,7 @@ def test_a_refused_simulation_is_drawn_again_but_a_users_snapshot_is_named(
         examples[0]
     room.save(tmp_path / "mine")
     with pytest.raises(ValueError, match="mine: no match"):
-        Examples(replace(RECIPE, real_share=1), find_sources(tmp_path), torch.device("cpu"))[0]
+        Examples(replace(RECIPE, real_share=1), find_sources(tmp_path))[0]
 
 
 def test_a_validation_set_that_is_refused_does_not_end_the_run(ffx, middlebury, tmp_path):

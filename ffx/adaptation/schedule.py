@@ -8,6 +8,7 @@ from time import perf_counter
 from ffx.core.files import PathLike
 from ffx.core.inputs import Device
 from ffx.training import Recipe, Trainer
+from ffx.training.workers import default_workers
 
 #: The examples that are timed, and the least that a run makes. It is a round value.
 _TIMED_EXAMPLES = 8
@@ -33,5 +34,7 @@ def steps_within(
         next(steps)  # the first step is slower than the rest
         warm = perf_counter()
         next(steps)
-        for_step = perf_counter() - warm + for_example * recipe.examples / recipe.steps
+        learning, making = perf_counter() - warm, for_example * recipe.examples / recipe.steps
+    workers = default_workers(trainer.device)
+    for_step = max(learning, making / workers) if workers else learning + making
     return max(int((seconds - (perf_counter() - began) - set_up) / for_step), 1)

@@ -19,12 +19,13 @@ from ffx.fusion.frame import Frame, Fused, Inputs, Settings
 from ffx.fusion.holding import Held, HeldPlan, KeyFrames, execute_held, hold
 from ffx.fusion.pipeline import execute, execute_until_matching, steady_in_time
 from ffx.fusion.sensor_selection import History, Source
-from ffx.fusion.stream import Stream, reading_waits, signature_of
+from ffx.fusion.stream import Stream, signature_of
 from ffx.fusion.temporal import DepthHistory
 from ffx.geometry import Rig
 from ffx.geometry.camera import spacing
 from ffx.io import TofDepth
 from ffx.models import Hints, ModelLike, Pair, StereoModel, load_model
+from ffx.ops.graph import reading_waits
 from ffx.rectification import Rectification
 from ffx.tof.inputs import as_tof, as_tof_batch, check_amplitude_scale
 

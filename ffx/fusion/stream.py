@@ -1,28 +1,20 @@
 """Runs the pipeline frame after frame under one plan, and on CUDA as a graph."""
 
-import threading
-import weakref
-from collections import defaultdict
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
 from ffx.core.plan import MissingDecisionError, Plan
-from ffx.ops.backends import REFERENCE, backend_for
+from ffx.ops.graph import Graph, can_record, reading_waits
 from ffx.ops.memory import Pool, reusing
 
 Result = TypeVar("Result")
 #: One frame's work, from its inputs, the state that the last frame left, and the plan.
 Step = Callable[[Any, Any, Plan], Result]
-
-#: PyTorch allows one capture at a time in a process.
-_capture_lock = threading.Lock()
-#: For each GPU, the CUDA streams whose graphs are gone, for later captures to use again.
-_idle_streams: dict[torch.device, list[torch.cuda.Stream]] = defaultdict(list)
 
 
 class Stream(Generic[Result]):
@@ -108,60 +100,11 @@ class Stream(Generic[Result]):
             always = torch.ones((), dtype=torch.bool, device=device)
             return result, torch.stack([always, *plan.checks]).all()
 
-        # The reference ops copy from the host, which a graph cannot record.
-        if not (self.capturable and reading_waits(device)) or backend_for(device) == REFERENCE:
+        if not (self.capturable and can_record(device)):
             return checked(inputs, state)
         if self._graph is None:
             self._graph = Graph(checked, (inputs, state), device)
         return self._graph((inputs, state))
-
-
-class Graph:
-    """A function of tensors as a CUDA graph. It owns its inputs, outputs and intermediates."""
-
-    def __init__(
-        self, function: Callable[..., Any], arguments: tuple[Any, ...], device: torch.device
-    ) -> None:
-        self._inputs = tree_map_only(Tensor, Tensor.clone, arguments)
-        # Autocast frees its cached weights when the caller leaves it, so the graph casts its own.
-        autocasting = torch.is_autocast_enabled(device.type)
-        with torch.autocast(device.type, enabled=autocasting, cache_enabled=False):
-            self._outputs, self._replay = _capture(lambda: function(*self._inputs), device)
-
-    def __call__(self, arguments: tuple[Any, ...]) -> Any:
-        for own, given in zip(tree_leaves(self._inputs), tree_leaves(arguments), strict=True):
-            if isinstance(own, Tensor):
-                own.copy_(given)
-        self._replay()
-        return tree_map_only(Tensor, Tensor.clone, self._outputs)
-
-
-def _capture(call: Callable[[], Any], device: torch.device) -> tuple[Any, Callable[[], None]]:
-    """The outputs of `call`, and a function that computes them again in place.
-
-    cuBLAS keeps a workspace for each CUDA stream, so streams are reused. But two live graphs
-    must not share one: deleting either would free the workspace of both (pytorch#193402).
-    """
-    # The device comes first: restoring a stream of GPU 0 would open a context there.
-    with _capture_lock, torch.cuda.device(device):
-        idle = _idle_streams[device]
-        graph, side = torch.cuda.CUDAGraph(), idle.pop() if idle else torch.cuda.Stream(device)
-
-        def replay() -> None:
-            graph.replay()
-
-        def release() -> None:
-            graph.reset()
-            idle.append(side)
-
-        weakref.finalize(replay, release)
-        side.wait_stream(torch.cuda.current_stream(device))
-        # This also restores the caller's stream if the capture fails, which torch's graph does not.
-        with torch.cuda.stream(side):
-            # Libraries set themselves up on a stream's first use, which a graph cannot record.
-            call()
-            with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
-                return call(), replay
 
 
 def signature_of(inputs: Any) -> Hashable:
@@ -175,11 +118,6 @@ def _torch_modes(device: torch.device) -> Hashable:
     """A graph keeps the precision that it recorded, and inputs made in inference mode."""
     autocasting = torch.is_autocast_enabled(device.type)
     return torch.is_inference_mode_enabled(), autocasting and torch.get_autocast_dtype(device.type)
-
-
-def reading_waits(device: torch.device) -> bool:
-    """Whether reading a tensor on the host stalls until the device has caught up."""
-    return device.type == "cuda"
 
 
 class _PendingFlag:

@@ -62,6 +62,7 @@ class EdgeTask(Task):
     """Trains `edges`. It uses only the left image of a pair, and its label."""
 
     network: EdgeNetwork
+    crops_on_device = False
 
     def build(self, weights: PathLike | None) -> EdgeNetwork:
         return load_network(weights) if weights or self.recipe.pretrained else EdgeNetwork()
@@ -74,8 +75,7 @@ class EdgeTask(Task):
         return enlarged_sgm
 
     def prepare(self, example: Example) -> LabelledPhoto:
-        label = example.disparity.cpu()
-        image = example.pair.left_pyramid.planes(1).cpu()
+        label, image = example.disparity, example.pair.left_pyramid.planes(1)
         return LabelledPhoto(image[None], torch.stack([label, fill_gaps(label)])[None])
 
     def crop(self, prepared: LabelledPhoto, random: Generator) -> TileBatch:

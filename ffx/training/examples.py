@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ffx import io, sim
 from ffx.core.files import naming
+from ffx.core.inputs import Device
 from ffx.core.maths import sample_surface
 from ffx.fusion import Fuser
 from ffx.geometry import Camera
@@ -73,7 +74,7 @@ def draw_choices(recipe: Recipe, index: int, source_count: int) -> ExampleChoice
 
 
 class Examples:
-    """An endless data set. Each example depends only on the recipe, the data and its index.
+    """An endless data set on the CPU. An example depends only on the recipe, data and index.
 
     Args:
         renderings: folders of rendered scenes. If there are any, simulated examples come from
@@ -84,18 +85,16 @@ class Examples:
         self,
         recipe: Recipe,
         sources: Sequence[Source],
-        device: torch.device,
         renderings: Sequence[Path] = (),
     ) -> None:
-        self.recipe, self.sources, self.device = recipe, sources, device
-        self.renderings = renderings
+        self.recipe, self.sources, self.renderings = recipe, sources, renderings
         pairs = [s for s in sources if isinstance(s, GroundTruthPair) and not s.mirrored][
             :_MAX_PHOTOS
         ]
         self.atlas = None
         if recipe.real_share < 1 and (recipe.ray_cast_share or not renderings):
             photos = [pair.read(recipe).left.contiguous() for pair in pairs]
-            self.atlas = sim.Atlas.generate(recipe.textures, photos, recipe.seed, device)
+            self.atlas = sim.Atlas.generate(recipe.textures, photos, recipe.seed)
 
     def __getitem__(self, index: int) -> Example | PhotoExample:
         recipe = self.recipe
@@ -105,8 +104,8 @@ class Examples:
             if random.random() < _BOARD_SHARE:
                 scene = with_board(scene, random)
             if has_tof and random.random() < recipe.photo_share:
-                return photo_example(scene, random, self.device)
-            return pair_example(scene, has_tof, random, self.device)
+                return photo_example(scene, random)
+            return pair_example(scene, has_tof, random)
         if source_index is None:
             example = self._simulated(has_tof, random)
             # Rendered scenes have more kinds of depth sensor, so they serve if there are any.
@@ -115,7 +114,7 @@ class Examples:
             return example
         source = self.sources[source_index]
         if isinstance(source, LabelledSnapshot):
-            return example_from_snapshot(source, recipe, has_tof, self.device)
+            return example_from_snapshot(source, recipe, has_tof)
         views = source.read(recipe)
         if recipe.augment:
             views = augment.spatial(views, recipe.crop, random)
@@ -140,7 +139,7 @@ class Examples:
                 seed, self.recipe.scene_size, tof=has_tof, atlas=self.atlas, photo=photo
             )
             try:
-                return example_from_capture(truth, self.device)
+                return example_from_capture(truth)
             except ValueError as error:
                 reason = str(error)
         if views:
@@ -151,22 +150,22 @@ class Examples:
         images = (views.left, views.right)
         if self.recipe.augment:
             images = augment.photometric(views, random)
-        left, right = (ImagePyramid(image.to(self.device).contiguous()) for image in images)
-        example = Example(Pair(left, right), None, views.disparity.to(self.device))
+        left, right = (ImagePyramid(image.contiguous()) for image in images)
+        example = Example(Pair(left, right), None, views.disparity)
         if views.confidence is None or views.third_view is None:
             return example
-        triplet = torch.stack([views.third_view, views.left, views.right]).to(self.device)
-        return example._replace(confidence=views.confidence.to(self.device), triplet=triplet)
+        triplet = torch.stack([views.third_view, views.left, views.right])
+        return example._replace(confidence=views.confidence, triplet=triplet)
 
 
-def example_from_capture(truth: sim.Capture, device: torch.device) -> Example:
+def example_from_capture(truth: sim.Capture) -> Example:
     """Rectifies a simulated capture, and renders its true disparity in the rectified view.
 
     The main camera must not float, and must lie to the left of the wide one.
     """
     snapshot = truth.snapshot
     assert truth.scene is not None
-    views, pair, hints = Fuser(snapshot.rig, device, "sgm").model_inputs(
+    views, pair, hints = Fuser(snapshot.rig, model="sgm").model_inputs(
         snapshot.main, snapshot.wide, snapshot.tof
     )
     pose = np.eye(4)
@@ -174,12 +173,12 @@ def example_from_capture(truth: sim.Capture, device: torch.device) -> Example:
     view = Camera(
         views.main.size, views.main.K, camera_from_rig=pose @ views.main.camera.camera_from_rig
     )
-    depth = truth.scene.render(view)[1].to(device)
+    depth = truth.scene.render(view)[1]
     return Example(pair, hints, _where_seen(pair, views.focal_baseline / depth))
 
 
 def example_from_snapshot(
-    source: LabelledSnapshot, recipe: Recipe, with_tof: bool, device: torch.device
+    source: LabelledSnapshot, recipe: Recipe, with_tof: bool, device: Device = "cpu"
 ) -> Example:
     """Rectifies a snapshot, and warps its depth map into the rectified view as disparity.
 

@@ -7,12 +7,14 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
 from ffx.core.files import PathLike
+from ffx.geometry.numbers import NumpyArray
 from ffx.layouts.candidates import FINE_STRIDE
 from ffx.layouts.subpixels import stack_subpixels, unstack_subpixels
 from ffx.models.lite import Lite
@@ -27,6 +29,8 @@ from ffx.training.task import Task, concatenate_fields
 
 #: How often a crop is flipped upside down, and how often its colour channels are permuted.
 _FLIP_PROBABILITY, _CHANNEL_SHUFFLE_PROBABILITY = 0.25, 0.5
+#: A crop's median disparity is taken over a grid of this spacing.
+_COARSE_STRIDE = 8
 
 #: The weight of each stage's loss, by the stage's stride. Finer stages count more.
 _STAGE_WEIGHTS = {8: 0.3, 4: 0.4, 2: 0.6, 1: 1.0}
@@ -51,6 +55,32 @@ class LiteBatch(NamedTuple):
     targets: Targets
 
 
+class PreparedEvidence(NamedTuple):
+    """An uncropped example.
+
+    Attributes:
+        coarse_sgm: filtered SGM at `_COARSE_STRIDE`. It stays on the host, so that placing a crop
+            does not wait for a GPU.
+    """
+
+    evidence: Evidence
+    targets: Targets
+    coarse_sgm: NumpyArray
+
+    @classmethod
+    def of(cls, evidence: Evidence, targets: Targets) -> "PreparedEvidence":
+        coarse = evidence.disparities[:, FILTERED_SGM, ::_COARSE_STRIDE, ::_COARSE_STRIDE]
+        halved = evidence._replace(confidences=evidence.confidences.half())  # to save memory
+        return cls(halved, targets, coarse[0, 0].numpy().copy())
+
+    def median_disparity(self, crop: Crop) -> int:
+        rows, columns = (
+            slice(start // _COARSE_STRIDE, (start + length) // _COARSE_STRIDE + 1)
+            for start, length in ((crop.top, crop.height), (crop.left, crop.width))
+        )
+        return int(np.median(self.coarse_sgm[rows, columns]))
+
+
 class FinalError(NamedTuple):
     """The full-size stage's absolute error, without a gradient, and its labels' confidence."""
 
@@ -64,31 +94,31 @@ class EvidenceTask(Task):
     #: The right crop is this many pixels wider than the left one, half of them on each side, so
     #: that it also holds the matches of surfaces that are nearer or further than the median.
     right_margin = 48
+    replayable = True
 
     @abstractmethod
     def model(self) -> NetworkOnSgm[Any]: ...
 
-    def prepare(self, example: Example) -> LiteBatch:
+    def prepare(self, example: Example) -> PreparedEvidence:
         estimate = self.model().estimate(example.pair, example.hints)
         evidence = gather_evidence(example.pair, estimate)
-        evidence = evidence._replace(confidences=evidence.confidences.half())  # to save memory
-        return LiteBatch(evidence, Targets.from_example(example, estimate.factor))
+        return PreparedEvidence.of(evidence, Targets.from_example(example, estimate.factor))
 
-    def crop(self, prepared: LiteBatch, random: Generator) -> LiteBatch:
+    def crop(self, prepared: PreparedEvidence, random: Generator) -> LiteBatch:
         whole = prepared.evidence
         crop = Crop.at_random(whole.left.shape, self.recipe.crop, _FLIP_PROBABILITY, random)
-        shuffle = random.random() < _CHANNEL_SHUFFLE_PROBABILITY
-        rgb = list(random.permutation(3)) if shuffle else [0, 1, 2]
-        rgb_and_mask = [*rgb, 3]
-        disparities = crop.apply(whole.disparities)
         # The right crop moves left to where the matches lie, which lowers every disparity.
-        median = int(disparities[:, FILTERED_SGM, ::8, ::8].median())
+        median = prepared.median_disparity(crop)
         shift = min(max(median + self.right_margin // 2, 0), crop.left + crop.width)
         right_crop = crop.shifted(-shift, extra_width=self.right_margin)
+        left, right = crop.apply(whole.left), right_crop.apply(whole.right)
+        if random.random() < _CHANNEL_SHUFFLE_PROBABILITY:
+            rgb = random.permutation(3).tolist()
+            left, right = _reordered(left, rgb), _reordered(right, [*rgb, 3])
         evidence = Evidence(
-            left=crop.apply(whole.left)[:, rgb],
-            right=right_crop.apply(whole.right)[:, rgb_and_mask],
-            disparities=disparities - shift,
+            left=left,
+            right=right,
+            disparities=crop.apply(whole.disparities) - shift,
             confidences=crop.apply(whole.confidences).float(),
             scales=whole.scales,
         )
@@ -157,6 +187,12 @@ class LiteTask(EvidenceTask):
 def robust_error(error: Tensor) -> Tensor:
     """The loss of an absolute error, in disparity units."""
     return error.log1p() + _L1_WEIGHT * error.clamp_max(_MAX_L1_ERROR)
+
+
+def _reordered(planes: Tensor, channels: list[int]) -> Tensor:
+    """Indexing by the list would copy it to a GPU, and wait for that."""
+    each = planes.split(1, 1)
+    return torch.cat([each[channel] for channel in channels], 1)
 
 
 def _to_stage_layout(planes: Tensor, stride: int) -> Tensor:

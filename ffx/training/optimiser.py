@@ -5,8 +5,12 @@ because torch.optim.Muon takes no convolution filters, and works in bfloat16, wh
 emulate slowly.
 """
 
+from collections import defaultdict
+
 import torch
 from torch import Tensor, nn
+
+from ffx.ops.graph import replayed
 
 #: The decay rates of the first and second moments. The shipped weights were trained with these.
 _BETA1, _BETA2 = 0.9, 0.99
@@ -15,6 +19,8 @@ _NEWTON_SCHULZ_COEFFICIENTS, _NEWTON_SCHULZ_STEPS = (3.4445, -4.7750, 2.0315), 5
 #: The typical root mean square of AdamW's update. Muon's is scaled to it, so that both can share a
 #: learning rate (Liu et al., "Muon is Scalable for LLM Training", 2025).
 _ADAMW_UPDATE_RMS = 0.2
+#: On a GPU, smaller matrices are padded to this side. A round value.
+_MIN_PADDED_SIDE = 64
 
 
 class Optimiser:
@@ -27,13 +33,16 @@ class Optimiser:
 
     def __init__(self, network: nn.Module, weight_decay: float, muon: bool) -> None:
         self.weight_decay, self.state = weight_decay, dict[str, Tensor]()
-        self._muon: list[tuple[Tensor, Tensor]] = []
+        self._filters: list[Tensor] = []
+        self._momenta: list[Tensor] = []
+        self._muon_updates = replayed(_muon_updates, next(network.parameters()).device)
         moments: dict[Tensor, dict[str, Tensor]] = {}
         groups = []
         for name, parameter in network.named_parameters():
             mean = self.state[f"mean/{name}"] = torch.zeros_like(parameter)
             if muon and _is_filter(parameter):
-                self._muon.append((parameter, mean))
+                self._filters.append(parameter)
+                self._momenta.append(mean)
             else:
                 squares = self.state[f"squares/{name}"] = torch.zeros_like(parameter)
                 moments[parameter] = {"exp_avg": mean, "exp_avg_sq": squares}
@@ -57,15 +66,18 @@ class Optimiser:
             group["lr"] = learning_rate
         self._adamw.step()
         self._adamw.zero_grad()
-        for parameter, mean in self._muon:
-            grad, parameter.grad = parameter.grad, None
-            assert grad is not None
-            mean.lerp_(grad, 1 - _BETA1)
-            nesterov_momentum = grad.lerp(mean, _BETA1)
-            update = _orthogonalised(nesterov_momentum.flatten(1))
-            scale = _ADAMW_UPDATE_RMS * max(update.shape) ** 0.5
-            parameter.mul_(1 - learning_rate * self.weight_decay)
-            parameter.sub_(update.reshape(parameter.shape), alpha=learning_rate * scale)
+        if not self._filters:
+            return
+        grads = []
+        for parameter in self._filters:
+            assert parameter.grad is not None
+            grads.append(parameter.grad)
+            parameter.grad = None
+        torch._foreach_lerp_(self._momenta, grads, 1 - _BETA1)
+        nesterov_momenta = torch._foreach_lerp(grads, self._momenta, _BETA1)
+        updates = self._muon_updates(nesterov_momenta)
+        torch._foreach_mul_(self._filters, 1 - learning_rate * self.weight_decay)
+        torch._foreach_sub_(self._filters, updates, alpha=learning_rate)
 
 
 def _is_filter(parameter: Tensor) -> bool:
@@ -73,14 +85,41 @@ def _is_filter(parameter: Tensor) -> bool:
     return parameter.ndim in (2, 4, 5)
 
 
-def _orthogonalised(matrix: Tensor) -> Tensor:
-    """Approximates the nearest semi-orthogonal matrix by Newton-Schulz iteration."""
-    if len(matrix) > matrix.shape[1]:
-        return _orthogonalised(matrix.T).T
+def _muon_updates(momenta: list[Tensor]) -> list[Tensor]:
+    """Each filter's update at a learning rate of 1.
+
+    Matrices are orthogonalised in batches. On a GPU, where launches cost more than arithmetic,
+    those of similar sizes are padded with zeros to share one. That changes no result.
+    """
+    updates = [torch.empty_like(m, memory_format=torch.contiguous_format) for m in momenta]
+    batches = defaultdict(list)
+    for momentum, update in zip(momenta, updates, strict=True):
+        matrix, result = momentum.flatten(1), update.flatten(1)
+        if len(matrix) > matrix.shape[1]:
+            matrix, result = matrix.T, result.T
+        shape = matrix.shape if matrix.is_cpu else tuple(map(_padded_side, matrix.shape))
+        batches[shape].append((matrix, result))
+    for shape, members in batches.items():
+        padded = momenta[0].new_zeros((len(members), *shape))
+        for slot, (matrix, _) in zip(padded, members, strict=True):
+            slot[: len(matrix), : matrix.shape[1]] = matrix
+        for slot, (_, result) in zip(_orthogonalised(padded), members, strict=True):
+            rows, columns = result.shape
+            result.copy_(slot[:rows, :columns] * (_ADAMW_UPDATE_RMS * columns**0.5))
+    return updates
+
+
+def _padded_side(side: int) -> int:
+    """The next power of two."""
+    return max(1 << (side - 1).bit_length(), _MIN_PADDED_SIDE)
+
+
+def _orthogonalised(matrices: Tensor) -> Tensor:
+    """The nearest semi-orthogonal matrices to wide ones (B, M, N), by Newton-Schulz iteration."""
     linear, cubic, quintic = _NEWTON_SCHULZ_COEFFICIENTS
-    matrix = matrix / (matrix.norm() + 1e-12)
+    matrices = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
     for _ in range(_NEWTON_SCHULZ_STEPS):
-        gram = matrix @ matrix.T
-        higher_terms = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        matrix = torch.addmm(matrix, higher_terms, matrix, beta=linear)
-    return matrix
+        gram = matrices @ matrices.mT
+        higher_terms = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        matrices = torch.baddbmm(matrices, higher_terms, matrices, beta=linear)
+    return matrices

@@ -17,13 +17,14 @@ from ffx.models.planar.network import PlanarNetwork
 from ffx.models.planar.photo_evidence import gather_photo_evidence
 from ffx.models.planar.planes import Planes
 from ffx.models.planar.uncertainty import ErrorDistribution
-from ffx.models.planar.volume import Volume
+from ffx.models.planar.volume import Volume, channel_count
 from ffx.ops.fused.subpixels import error_distribution
 from ffx.ops.fused.support import Support
 from ffx.ops.fused.volume import interpolate_channels
+from ffx.ops.graph import constants
 from ffx.training.crops import Targets
 from ffx.training.example import Example, PhotoExample
-from ffx.training.lite_task import EvidenceTask, LiteBatch, robust_error
+from ffx.training.lite_task import EvidenceTask, LiteBatch, PreparedEvidence, robust_error
 from ffx.training.losses import masked_mean
 
 #: The weight of each stage's loss, in the order of `STAGES`, and then the full-size stage's.
@@ -59,18 +60,21 @@ class PlanarTask(EvidenceTask):
     def model(self) -> Planar:
         return Planar(self.network)
 
-    def prepare(self, example: Example | PhotoExample) -> LiteBatch:
+    def prepare(self, example: Example | PhotoExample) -> PreparedEvidence:
         if isinstance(example, Example):
             return super().prepare(example)
         evidence, unit = gather_photo_evidence(example.photo, example.hints)
-        evidence = evidence._replace(confidences=evidence.confidences.half())
-        return LiteBatch(evidence, Targets.from_disparity(example.disparity / unit))
+        return PreparedEvidence.of(evidence, Targets.from_disparity(example.disparity / unit))
 
     def loss(self, batch: LiteBatch) -> tuple[Tensor, Tensor]:
         evidence, targets = batch
         # The triplet loss compares whole crops.
         rows = _fine_rows(self.recipe.crop[1]) if self.recipe.photometric == "none" else slice(None)
-        output = self.network(evidence, _disparity_count(evidence), rows)
+        spans = _disparity_spans(evidence)
+        # A CUDA graph has fixed shapes, and the widest volume gives the same result.
+        widest = int(spans.max()) if spans.is_cpu else _MAX_DISPARITY_COUNT
+        channels = channel_count(spans)
+        output = self.network(evidence, widest, rows, channels)
         strides = [layout.stride for layout in STAGES] + [1]
         stages = zip(output.predictions, strides, _STAGE_WEIGHTS, strict=True)
         total, final, reported = self.stage_losses(batch, list(stages), rows)
@@ -79,9 +83,9 @@ class PlanarTask(EvidenceTask):
         for (planes, head), stride in zip(output.fits, strides, strict=False):
             loss = _plane_loss(planes, Support.from_head(head), label, targets.confidence, stride)
             total = total + _PLANE_WEIGHT / len(output.fits) * loss
-        total = total + _VOLUME_WEIGHT * _volume_loss(output.volume, evidence, targets)
+        total = total + _VOLUME_WEIGHT * _volume_loss(output.volume, channels, batch)
 
-        tolerances = final.error.new_tensor(_TOLERANCES)[:, None, None]
+        tolerances = constants(_TOLERANCES, final.error)[:, None, None]
         logits = ErrorDistribution(*error_distribution(*output.error)).logit_within(tolerances)
         calibration = _cross_entropy(logits, final.error < tolerances).mean(1, keepdim=True)
         total = total + _CONFIDENCE_WEIGHT * masked_mean(
@@ -101,10 +105,11 @@ def _is_pair(evidence: Evidence) -> Tensor:
     return evidence.right[:, VALID, ::8, ::8].amax((2, 3), keepdim=True) > 0
 
 
-def _disparity_count(evidence: Evidence) -> int:
-    """The widest span of raw SGM in the batch's pairs. A single photo has no use for the volume."""
+def _disparity_spans(evidence: Evidence) -> Tensor:
+    """(B, 1, 1, 1): the pixels that raw SGM spans. A single photo has no use for the volume."""
     low, high = evidence.disparities[:, RAW_SGM].flatten(1).aminmax(dim=1)
-    return min(int(((high - low) * _is_pair(evidence).flatten()).max()), _MAX_DISPARITY_COUNT)
+    spans = (high - low).view(-1, 1, 1, 1) * _is_pair(evidence)
+    return spans.clamp_max(_MAX_DISPARITY_COUNT).int()
 
 
 def _cross_entropy(logits: Tensor, truth: Tensor) -> Tensor:
@@ -153,13 +158,13 @@ def _next(planes: Tensor, axis: int, direction: int = 1) -> Tensor:
     return neighbours
 
 
-def _volume_loss(volume: Volume, evidence: Evidence, targets: Targets) -> Tensor:
+def _volume_loss(volume: Volume, channels: Tensor, batch: LiteBatch) -> Tensor:
     """The cross-entropy with the label, shared between the two disparities nearest to it."""
+    evidence, targets = batch
     label, confidence = (
         p[..., ::VOLUME_STRIDE, ::VOLUME_STRIDE] for p in (targets.disparity, targets.confidence)
     )
     assert volume.log_probability is not None
     channel = volume.top.view(-1, 1, 1, 1) - label / VOLUME_STRIDE
-    last = volume.log_probability.shape[1] - 1
-    counted = (channel >= 0) & (channel <= last) & _is_pair(evidence)
+    counted = (channel >= 0) & (channel < channels - 1) & _is_pair(evidence)
     return -masked_mean(interpolate_channels(volume.log_probability, channel), counted, confidence)

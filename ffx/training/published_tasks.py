@@ -31,7 +31,10 @@ _INTERMEDIATE_DECAY = 0.5
 
 
 class PreparedPair(NamedTuple):
-    """An uncropped example. `images` is (1, 6, H, W) uint8: the left RGB, then the right."""
+    """An uncropped example. `images` is (1, 6, H, W) uint8: the left RGB, then the right.
+
+    The hints stay on the CPU.
+    """
 
     images: Tensor
     targets: Targets
@@ -70,20 +73,21 @@ class PairTask(Task):
         crop = Crop.at_random(prepared.images.shape, self.recipe.crop, flip_probability, random)
         tof = self.crop_tof(crop, prepared.hints)
         if tof is None:
-            zeros = prepared.targets.disparity.new_zeros
+            zeros = torch.zeros
             tof = TofSamples(xy=zeros((1, 0, 2)), disparity=zeros((1, 0)), weight=zeros((1, 0)))
         return PairBatch(crop.apply(prepared.images), prepared.targets.cropped(crop), tof)
 
     def collate(self, crops: list[PairBatch]) -> PairBatch:
         def padded(batches_of_one: list[Tensor]) -> Tensor:
-            return pad_sequence([batch[0] for batch in batches_of_one], batch_first=True)
+            joined = pad_sequence([batch[0] for batch in batches_of_one], batch_first=True)
+            return joined.to(images.device)
 
+        images = torch.cat([crop.images for crop in crops]).float()
         tof = TofSamples(
             padded([crop.tof.xy for crop in crops]),
             padded([crop.tof.disparity for crop in crops]),
             padded([crop.tof.weight for crop in crops]),
         )
-        images = torch.cat([crop.images for crop in crops]).float()
         return PairBatch(images, concatenate_fields([crop.targets for crop in crops]), tof)
 
     def loss(self, batch: PairBatch) -> tuple[Tensor, Tensor]:

@@ -42,13 +42,11 @@ _REGISTERED_FACTORS = 1, 1.5, 2, 2.5, 3.75, 4, 4, 5.25, 6, 7.5, 8, 8, 8, 12, 16
 _MAX_RELATIVE_DEPTH = 20
 
 
-def pair_example(
-    scene: RenderedScene, with_tof: bool, random: Generator, device: torch.device
-) -> Example:
+def pair_example(scene: RenderedScene, with_tof: bool, random: Generator) -> Example:
     """A rectified pair. One that has no ToF is also mirrored, scaled and sheared at random."""
     lights = [scene.light["left"], scene.light["right"]]
     disparities = [scene.disparity("left"), scene.disparity("right")]
-    hints = _tof_hints(scene, random, device) if with_tof else None
+    hints = _tof_hints(scene, random) if with_tof else None
     if hints is None:
         lights, disparities = _reshaped(lights, disparities, random)
     else:
@@ -61,36 +59,33 @@ def pair_example(
     if random.random() < 0.6:
         lights[1] = _misaligned(lights[1], random)
 
-    left, right = (
-        image.to(device)
-        for image in photograph(lights, [np.nan_to_num(d) for d in disparities], random)
-    )
-    seen = _window(right.shape[:2], 0.1, random).to(device) if random.random() < 0.15 else None
+    left, right = photograph(lights, [np.nan_to_num(d) for d in disparities], random)
+    seen = _window(right.shape[:2], 0.1, random) if random.random() < 0.15 else None
     masked = ImagePyramid(right if seen is None else right * seen[..., None], seen)
     low, high = np.nanpercentile(disparities[0][::4, ::4], [0.2, 99.8]).tolist()
-    label = torch.from_numpy(disparities[0]).to(device)
+    label = torch.from_numpy(disparities[0])
     is_range_known = hints is not None or random.random() < _KNOWN_RANGE_SHARE
     span = (max(low - 4, -1), high + 4) if is_range_known else None
     return Example(Pair(left, masked, span), hints, label)
 
 
-def photo_example(scene: RenderedScene, random: Generator, device: torch.device) -> PhotoExample:
+def photo_example(scene: RenderedScene, random: Generator) -> PhotoExample:
     """The left view alone, with a ToF camera's points or a small registered depth map."""
     disparity = scene.disparity("left")
     furthest = float(np.median(disparity[disparity > 0])) / _MAX_RELATIVE_DEPTH
     (photo,) = photograph([scene.light["left"]], [disparity], random)
-    label = torch.from_numpy(np.where(disparity > furthest, disparity, np.nan)).to(device)
-    if random.random() >= _REGISTERED_SHARE and (hints := _tof_hints(scene, random, device)):
+    label = torch.from_numpy(np.where(disparity > furthest, disparity, np.nan))
+    if random.random() >= _REGISTERED_SHARE and (hints := _tof_hints(scene, random)):
         # One photo cannot reveal a bias of the whole frame.
-        return PhotoExample(ImagePyramid(photo.to(device)), hints, label * _bias(hints, disparity))
+        return PhotoExample(ImagePyramid(photo), hints, label * _bias(hints, disparity))
 
     factor = random.choice(_REGISTERED_FACTORS)
     height, width = disparity.shape
     size = round(width / factor), round(height / factor)
     maps = registered_depth(1 / disparity.clip(furthest), size, random)
-    depth, confidence = (torch.from_numpy(plane).to(device) for plane in maps)
+    depth, confidence = map(torch.from_numpy, maps)
     hints = registered_hints(depth, confidence, (height, width))
-    return PhotoExample(ImagePyramid(photo.to(device)), hints, label)
+    return PhotoExample(ImagePyramid(photo), hints, label)
 
 
 def _block_centres(shape: tuple[int, ...], factor: int) -> Tensor:
@@ -105,7 +100,7 @@ def _window(shape: tuple[int, ...], max_border: float, random: Generator) -> Ten
     return mask
 
 
-def _tof_hints(scene: RenderedScene, random: Generator, device: torch.device) -> Hints | None:
+def _tof_hints(scene: RenderedScene, random: Generator) -> Hints | None:
     """Simulates a random ToF camera, decodes its samples and projects them into the left view."""
     factor = int(3 + 14 * random.random() ** 2)
     frequencies = 1e6 * np.array(FREQUENCY_SETS_MHZ[random.integers(len(FREQUENCY_SETS_MHZ))])
@@ -138,7 +133,7 @@ def _tof_hints(scene: RenderedScene, random: Generator, device: torch.device) ->
     disparity = scene.focal * scene.baseline * inverse_depth
     sigma = (disparity * (frame.sigma / distance).flatten()).nan_to_num(0, 0)
     xy, disparity, sigma, confidence = (
-        values[kept].to(device) for values in (xy, disparity, sigma, frame.confidence.flatten())
+        values[kept] for values in (xy, disparity, sigma, frame.confidence.flatten())
     )
     return Hints(xy, disparity, sigma, confidence, factor)
 

@@ -20,6 +20,10 @@ class Task(ABC):
     """
 
     network: nn.Module
+    #: Whether `loss` can be a CUDA graph: its batches have one shape, and it reads no tensor.
+    replayable = False
+    #: Whether `crop` takes its tensors on the training device, and not on the CPU.
+    crops_on_device = True
 
     def __init__(self, recipe: Recipe, weights: PathLike | None) -> None:
         self.recipe = recipe
@@ -37,7 +41,10 @@ class Task(ABC):
 
     @abstractmethod
     def prepare(self, example: Any) -> Any:
-        """Does the work that all crops of an `Example` share. The result is cached."""
+        """Does the work that all crops of an `Example` share, on the CPU.
+
+        The result is cached. It may be made in another process, so it must not use the network.
+        """
 
     @abstractmethod
     def crop(self, prepared: Any, random: Generator) -> Any:

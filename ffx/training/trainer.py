@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from ffx import ops
 from ffx.core.files import PathLike
@@ -13,6 +14,7 @@ from ffx.core.inputs import Device
 from ffx.core.launcher import local_device
 from ffx.evaluation import Scores, evaluate
 from ffx.models.weights import State, check_state, read_safetensors, write_weights
+from ffx.ops.graph import replayed
 from ffx.rendering.store import is_store, scenes_in
 from ffx.training.batches import Batches
 from ffx.training.checkpoint import check_same_run, run_metadata
@@ -27,6 +29,7 @@ from ffx.training.recipe import SHIPPED_MODELS, Recipe
 from ffx.training.sources import TripletFiles, find_sources
 from ffx.training.task import Task
 from ffx.training.unused_inputs import check_inputs_are_used
+from ffx.training.workers import default_workers
 
 #: The learning rate rises for this many steps, and falls over this last share of the run. They are
 #: round values, which the shipped weights were trained with.
@@ -35,8 +38,6 @@ _WARM_UP_STEPS, _DECAY_SHARE = 100, 0.6
 _MAX_GRADIENT_NORM = 1.0
 #: The steps between checkpoints, and so the most that a killed run loses.
 _SAVE_EVERY = 100
-#: The threads that make examples while a GPU trains. A round value; not tuned further.
-_GPU_WORKERS = 8
 _TASKS: dict[str, type[Task]] = {
     "lite": LiteTask,
     "planar": PlanarTask,
@@ -86,8 +87,8 @@ class Trainer:
             `ffx render` wrote supplies the simulated examples.
         device: Where to train, such as "cpu" or "cuda".
         weights: A file to start from. A run that resumes takes its checkpoint's weights.
-        workers: The threads that make examples ahead of time. The default is 0 on the CPU and 8
-            on a GPU.
+        workers: The processes that make examples ahead of time. The default is 0 on the CPU. For a
+            GPU it is all but two of the cores, as far as shared memory allows.
 
     Attributes:
         step: The number of steps taken so far.
@@ -168,9 +169,8 @@ class Trainer:
         self.process_group.broadcast([step, *self._state().values()])
         self.step = int(step)
         self.optimiser.set_step_count(self.step)
-        if workers is None:
-            workers = 0 if self.device.type == "cpu" else _GPU_WORKERS
-        self.examples = Examples(recipe, sources, self.device, renderings)
+        workers = default_workers(self.device) if workers is None else workers
+        self.examples = Examples(recipe, sources, renderings)
         self.batches = Batches(self.task, self.examples, self.process_group, workers)
 
     def run(self) -> Iterator[Progress]:
@@ -193,20 +193,22 @@ class Trainer:
             (2, True)
         """
         recipe, parameters = self.recipe, list(self.network.parameters())
-        mixed_precision = recipe.precision == "bfloat16" or (
-            recipe.precision == "auto" and _has_bfloat16(self.device)
-        )
-        while self.step < recipe.steps:
-            batch = self.batches[self.step]
+        gradients = self._gradients
+        if self.task.replayable:
+            gradients = replayed(gradients, self.device)
+        batches = self.batches.starting_at(self.step)
+        batch = next(batches, None)
+        while batch is not None:
             self.task.set_train_mode()
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed_precision):
-                loss, errors = self.task.loss(batch)
-            grads = torch.autograd.grad(loss, parameters, materialize_grads=True)
-            report = torch.cat([loss.detach()[None], errors])
+            grads, report = gradients(batch)
             self.process_group.all_reduce_mean([*grads, report])
             for parameter, grad in zip(parameters, grads, strict=True):
                 parameter.grad = grad
-            if not torch.nn.utils.clip_grad_norm_(parameters, _MAX_GRADIENT_NORM).isfinite():
+            norm = torch.nn.utils.clip_grad_norm_(parameters, _MAX_GRADIENT_NORM)
+            # A GPU is still at work on this step, so the next batch is cropped before any read.
+            batch = next(batches, None)
+            loss, error, classical_error = report.tolist()
+            if not norm.isfinite():
                 raise ValueError(
                     f"the gradient is not finite at step {self.step + 1}; the checkpoint is kept"
                 )
@@ -215,7 +217,7 @@ class Trainer:
             self.step += 1
             if self.step % _SAVE_EVERY == 0 or self.step == recipe.steps:
                 self.save()
-            yield Progress(self.step, *report.tolist())
+            yield Progress(self.step, loss, error, classical_error)
 
     def validate(self, data: PathLike) -> Scores:
         """Scores the network with its current weights, as `ffx eval` would.
@@ -258,6 +260,21 @@ class Trainer:
             metadata = self._metadata | self.task.metadata() | {"step": str(self.step)}
             write_weights(self.checkpoint, self.recipe.model, self._state(), **metadata)
             write_weights(self.weights, self.recipe.model, self.network.state_dict(), **metadata)
+
+    def _gradients(self, batch: Any) -> tuple[list[Tensor], Tensor]:
+        """Each parameter's gradient, and the loss with the two errors of `Progress`."""
+        precision = self.recipe.precision
+        is_mixed = precision == "bfloat16" or (precision == "auto" and _has_bfloat16(self.device))
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=is_mixed):
+            loss, errors = self.task.loss(batch)
+        parameters = list(self.network.parameters())
+        grads = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        # Ops on many tensors at once are quick only if each gradient is laid out as its parameter.
+        laid_out = [
+            grad if grad.stride() == parameter.stride() else torch.empty_like(parameter).copy_(grad)
+            for grad, parameter in zip(grads, parameters, strict=True)
+        ]
+        return laid_out, torch.cat([loss.detach()[None], errors])
 
     def _state(self) -> State:
         return self.network.state_dict() | self.optimiser.state

@@ -80,7 +80,11 @@ class PlanarNetwork(EvidenceEncoder):
         self.error = ErrorHead(channels)
 
     def forward(
-        self, evidence: Evidence, disparity_count: int, fine_rows: slice = slice(None)
+        self,
+        evidence: Evidence,
+        disparity_count: int,
+        fine_rows: slice = slice(None),
+        own_channels: Tensor | None = None,
     ) -> PlanarOutput:
         """Runs every stage.
 
@@ -89,13 +93,15 @@ class PlanarNetwork(EvidenceEncoder):
             fine_rows: the only rows that the half-size and full-size stages work on. They cost
                 most and need little context, so training gives them a band of each crop. The
                 band's ends must be multiples of 4.
+            own_channels: (B, 1, 1, 1), how many of the volume's channels each example uses. In
+                training, this keeps an example's result independent of the others in its batch.
         """
         inputs = self.prepare(evidence)
         *skips, hidden = self.encode(evidence, inputs)
         skip_at = dict(zip(STRIDES, skips, strict=True))
         hidden = self.context(self.join(hidden, addend=self.bottleneck(hidden)))
         volume = self.volume(
-            evidence, inputs.pyramid, skip_at[VOLUME_STRIDE], hidden, disparity_count
+            evidence, inputs.pyramid, skip_at[VOLUME_STRIDE], hidden, disparity_count, own_channels
         )
 
         def band(planes: Tensor, stride: int, axis: int = 2) -> Tensor:

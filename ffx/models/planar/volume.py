@@ -4,8 +4,7 @@ It finds matches that SGM's census misses, in noise and in faint shading. The co
 choices, and changing one means training again.
 """
 
-import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +24,13 @@ _DESCRIPTOR_GAIN = 4
 _GATE_LOGITS = 0.0, 2.0
 #: The volume has a multiple of so many disparities.
 _COUNT_STEP = 9
+
+Count = TypeVar("Count", int, Tensor)
+
+
+def channel_count(disparity_count: Count) -> Count:
+    """The channels of a volume that spans so many whole pixels, with a spare one at each end."""
+    return -((disparity_count + 2 * VOLUME_STRIDE) // -(VOLUME_STRIDE * _COUNT_STEP)) * _COUNT_STEP
 
 
 class Volume(NamedTuple):
@@ -61,12 +67,14 @@ class CostVolume(nn.Module):
         skip: Tensor,
         context: Tensor,
         disparity_count: int,
+        own_channels: Tensor | None,
     ) -> Volume:
         """Searches so many pixels of disparity, down from the greatest that SGM found.
 
         Args:
             pyramid: the left and right descriptors at strides 2, 4 and 8.
             skip, context: the encoder's features at strides 4 and 16.
+            own_channels: as for `PlanarNetwork.forward`.
         """
         sampled = ..., slice(None, None, VOLUME_STRIDE), slice(None, None, VOLUME_STRIDE)
         (left_levels, right_levels), valid = zip(*pyramid, strict=True), evidence.right[:, VALID]
@@ -80,10 +88,12 @@ class CostVolume(nn.Module):
             [disparities[:, FILTERED_SGM], disparities[:, TOF], confidences[:, TOF]], 1
         )
         top = (disparities[:, RAW_SGM].amax((1, 2, 3)) / VOLUME_STRIDE).ceil()
-        count = math.ceil((disparity_count / VOLUME_STRIDE + 2) / _COUNT_STEP) * _COUNT_STEP
-        match = volume_and_peaks if torch.is_grad_enabled() else fused.match_volume
         has_right = valid[sampled].amax((1, 2, 3))
-        volume = Volume(top, *match(left, right, head, maps, top, has_right, count))
+        arguments = left, right, head, maps, top, has_right, channel_count(disparity_count)
+        if torch.is_grad_enabled() or own_channels is not None:
+            volume = Volume(top, *volume_and_peaks(*arguments, own_channels))
+        else:
+            volume = Volume(top, *fused.match_volume(*arguments))
         return volume._replace(peaks=volume.peaks / evidence.unit)
 
     def _describe(self, levels: tuple[Descriptors, ...], valid: Tensor | None) -> Tensor:

@@ -16,6 +16,7 @@ from ffx.layouts.candidates import (
 from ffx.ops.candidates import affinity, choose, occlusion, propose
 from ffx.ops.correlation import sample_correlation
 from ffx.ops.fused.volume import interpolate_channels
+from ffx.ops.graph import constants
 from ffx.ops.registry import Buffer, Buffers, fused_op, planes_like, shape_of
 
 #: A disparity beyond any real one, which marks a z-buffer cell as empty (−) or as blocked (+).
@@ -94,7 +95,7 @@ def match_candidates(
     if slope_x is not None and slope_y is not None and sloped:
         neighbours = [0 if i % 3 == 0 else n for i, n in enumerate(sources[-3 * sloped :])]
         for axis, slope in ((1, slope_y), (2, slope_x)):
-            steps = -stride * maps.new_tensor(neighbours[axis::3])[:, None, None]
+            steps = -stride * constants(neighbours[axis::3], maps)[:, None, None]
             candidates[:, -sloped:].addcmul_(propose(slope, neighbours)[0], steps)
         differences[:, -sloped:] = squash(candidates[:, -sloped:] - current)
 

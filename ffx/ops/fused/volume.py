@@ -18,6 +18,8 @@ GAIN_CHANNELS = 2 + SUPPORTS
 _OWN_WEIGHT, _AGGREGATED_WEIGHT, _TOF_WEIGHT = 3.0, 8.0, 2.0
 #: The reference correlates in runs of 2·radius + 1 disparities.
 _RADIUS = 4
+#: It gives a probability of 0. Minus infinity would give NaN in the loss's interpolation.
+_UNUSED_LOGIT = -1e4
 
 
 def interpolate_channels(volume: Tensor, channel: Tensor) -> Tensor:
@@ -35,8 +37,13 @@ def volume_and_peaks(
     top: Tensor,
     has_right: Tensor,
     count: int,
+    own_counts: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The results of `match_volume`, and then the log-probability (B, count, h, w) for training."""
+    """The results of `match_volume`, and then the log-probability (B, count, h, w) for training.
+
+    Args:
+        own_counts: (B, 1, 1, 1), how many of the disparities each example uses, if not all.
+    """
     top, has_right = top.view(-1, 1, 1, 1), has_right.view(-1, 1, 1, 1)
     fallback, tof_disparity, tof_confidence = maps.split(1, 1)
     centres = torch.arange(_RADIUS, count + _RADIUS, 2 * _RADIUS + 1, device=left.device)
@@ -54,6 +61,8 @@ def volume_and_peaks(
     channels = torch.arange(count, device=logits.device)[:, None, None]
     splat = (1 - (top - tof_disparity / VOLUME_STRIDE - channels).abs_()).clamp_min_(0)
     logits = torch.addcmul(logits, splat, _TOF_WEIGHT * tof_gain * tof_confidence)
+    if own_counts is not None:
+        logits = logits.masked_fill(channels >= own_counts, _UNUSED_LOGIT)
 
     log_probability = logits.log_softmax(1)
     probability = functional.pad(log_probability.detach().exp(), (0, 0, 0, 0, 1, 1)) * has_right
