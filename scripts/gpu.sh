@@ -67,9 +67,11 @@ start build 110 env FFX_CUDA=ON CUDAARCHS=native python -m pip install --verbose
 await
 [[ $(<"$logs/summary.txt") == *"build: ok"* ]] || exit 1
 
+# The other test files import packages that a GPU machine need not have.
+files=$(grep -lE 'mark\.gpu|(real|kernel)_device|def test_.*[( ]device[,)]' tests/test_*.py)
 # These time nothing, so they share the GPU. -P keeps the checkout's own ffx/ off the path.
 start tests 170 env OMP_NUM_THREADS=2 python -P -m pytest -m gpu --verbose --tb short \
-  --numprocesses 6 --dist worksteal
+  --numprocesses 6 --dist worksteal $files
 for tool in memcheck racecheck initcheck synccheck; do
   # ffx's kernels are those of the namespace ffx::cuda, here as the compiler mangles it.
   options=(--tool "$tool" --kernel-name kns=3ffx4cuda --error-exitcode 1 --print-limit 20)

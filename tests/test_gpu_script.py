@@ -28,6 +28,7 @@ class Script:
         for name in ("bin", "scripts", "tmp"):
             (folder / name).mkdir()
         shutil.copy(ROOT / "scripts/gpu.sh", folder / "scripts")
+        (folder / "tests").symlink_to(ROOT / "tests")
         for name in ("python", "compute-sanitizer", "nvidia-smi", "timeout"):
             (folder / "bin" / name).write_text(STAND_IN)
             (folder / "bin" / name).chmod(0o755)
@@ -63,11 +64,13 @@ def script(tmp_path):
     return Script(tmp_path)
 
 
-def test_it_runs_every_gpu_test_and_sanitises_only_our_kernels(script):
+def test_it_runs_every_gpu_test_and_sanitises_only_our_kernels(script, request):
     assert script.run() == 0
     (tests,) = script.calls("python -P -m pytest")
     assert " -m gpu " in tests
-    assert not re.search(r"tests/| -k ", tests)
+    assert " -k " not in tests
+    for item in request.session.items:
+        assert not item.get_closest_marker("gpu") or f"tests/{item.path.name}" in tests
     sanitizers = script.calls("compute-sanitizer")
     assert len(sanitizers) == 4
     assert all("--kernel-name kns=3ffx4cuda " in call for call in sanitizers)
