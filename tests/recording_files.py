@@ -22,6 +22,10 @@ def picture(number, camera=0):
     return np.random.default_rng([number, camera]).integers(1, 256, (HEIGHT, WIDTH), np.uint8)
 
 
+#: A depth image in millimetres, with holes.
+DEPTH = (1000 + 37 * picture(0, 9).astype(np.uint16)) * (picture(0, 8) > 60)
+
+
 def time_of(number):
     return START + number * PERIOD
 
