@@ -45,7 +45,7 @@ def test_the_steps_of_a_fit(walk, tmp_path, small_gpu_fits):
             trainer.round(0.5)
 
 
-@pytest.mark.parametrize(("model", "launches"), [("planar", 4100), ("lite", 1500)])
+@pytest.mark.parametrize(("model", "launches"), [("planar", 4100), ("lite", 1100)])
 def test_a_training_steps_crops_and_gradient(model, launches, tmp_path):
     tiny = ["batch=2", "examples=1", "scene_size=[96, 64]", "crop=[64, 32]", "textures=1"]
     recipe = replace(Recipe.load(model, tiny), real_share=0, ray_cast_share=0, augment=False)
