@@ -73,6 +73,7 @@ def captures(monkeypatch, real_device):
         with reusing(None):
             graph = make_fx(tensors)()
 
+        @torch.no_grad()
         def replay():
             kept = (leaf for leaf in tree_flatten(outputs)[0] if isinstance(leaf, torch.Tensor))
             for own, fresh in zip(kept, graph(), strict=True):

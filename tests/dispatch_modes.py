@@ -24,11 +24,15 @@ class OpNames(TorchDispatchMode):
 
 
 class DeviceCalls(TorchDispatchMode):
-    """Lists the calls that launch work on a device, and those that make the host wait for it."""
+    """Lists the calls that launch work on a device, and those that make the host wait for it.
+
+    Attributes:
+        uploads: the launches that copy from the host, which a CUDA graph cannot record.
+    """
 
     def __init__(self):
         super().__init__()
-        self.launches, self.reads = [], []
+        self.launches, self.reads, self.uploads = [], [], []
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         result, name = func(*args, **(kwargs or {})), func.overloadpacket.__name__
@@ -41,4 +45,7 @@ class DeviceCalls(TorchDispatchMode):
             self.reads.append(name)
         elif (takes or gives) and _is_work(func):
             self.launches.append(name)
+            on_host = [t for t in tree_leaves(args) if isinstance(t, torch.Tensor) and t.is_cpu]
+            if any(t.ndim or "copy" in name for t in on_host):
+                self.uploads.append(name)
         return result

@@ -18,7 +18,7 @@ from ffx.training import Recipe, Trainer
 @contextmanager
 def budget(launches, reads):
     with DeviceCalls() as calls:
-        yield
+        yield calls
     assert len(calls.launches) <= launches
     assert len(calls.launches) > 0.7 * launches, "the budget should be lowered"
     assert len(calls.reads) <= reads
@@ -52,8 +52,9 @@ def test_a_training_steps_crops_and_gradient(model, launches, tmp_path):
     with second_device() as device:
         trainer = Trainer(recipe, tmp_path, device=device)
         trainer.batches.prepare([0])
-        with budget(launches, reads=0):
+        with budget(launches, reads=0) as calls:
             trainer._gradients(trainer.batches[0])
+    assert not calls.uploads
 
 
 def test_a_band_of_rays(walk, fitted):

@@ -11,6 +11,7 @@ from second_device import second_device
 from torch.utils._pytree import tree_leaves
 
 from ffx import ops
+from ffx.ops import graph
 from ffx.training import Recipe, Trainer, optimiser, planar_task, workers
 from ffx.training.examples import Examples
 
@@ -59,6 +60,16 @@ def test_the_workers_fit_the_cores_and_the_shared_memory(free, expected, monkeyp
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free))
     assert workers.default_workers(torch.device("cuda")) == expected
     assert workers.default_workers(torch.device("cpu")) == 0
+
+
+def test_graphs_replay_the_same_steps(tmp_path, real_device, request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(graph, "can_record", lambda _: False)
+        eager = list(Trainer(tiny("lite"), tmp_path / "eager", device=real_device).run())
+    captures = request.getfixturevalue("captures")
+    replayed = list(Trainer(tiny("lite"), tmp_path / "graphs", device=real_device).run())
+    assert len(captures) == 2  # the gradients, and Muon's updates
+    torch.testing.assert_close(replayed, eager, rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.gpu
