@@ -97,7 +97,7 @@ def test_a_published_network(room, make):
     assert_same_on_both(lambda d: model(Pair(left.to(d), right.to(d), (0, 15))).disparity, 0.05)
 
 
-@pytest.mark.parametrize("model", ["planar", "lite"])
+@pytest.mark.parametrize("model", ["planar", "lite", "raft"])
 def test_training(model, tmp_path):
     tiny = [
         "steps=2",
@@ -107,6 +107,9 @@ def test_training(model, tmp_path):
         "crop=[64, 32]",
         "textures=1",
     ]
+    if model == "raft":
+        model = "lite"
+        tiny += ["model=raft", "crop=[64, 64]", "iters=2", "tof_share=1", "learning_rate=1e-5"]
     recipe = replace(Recipe.load(model, tiny), real_share=0, photo_share=0, ray_cast_share=0)
 
     def losses(device):

@@ -19,11 +19,13 @@ TINY = ["scene_size=[128, 80]", "crop=[96, 48]", "examples=5", "pool=3", "batch=
 
 
 def tiny(model, *changes):
+    if model == "raft":
+        model, changes = "lite", ["model=raft", "crop=[96, 64]", *changes]
     recipe = Recipe.load(model, [*TINY, "textures=4", "real_share=0", *changes])
     return replace(recipe, ray_cast_share=0, augment=False)
 
 
-@pytest.mark.parametrize("model", ["lite", "planar", "edges"])
+@pytest.mark.parametrize("model", ["lite", "planar", "edges", "raft"])
 def test_workers_give_the_same_batches(model, tmp_path, real_device):
     ahead, in_turn = (
         list(Trainer(tiny(model), tmp_path, device=real_device, workers=n).batches.starting_at(1))
@@ -43,6 +45,15 @@ def test_a_stopped_run_ends_its_workers_and_goes_on_from_its_step(tmp_path):
     steps.close()
     assert multiprocessing.active_children() == others
     assert [first, *trainer.run()] == whole
+
+
+def test_examples_from_workers_keep_no_shared_memory():
+    def make(index):
+        return torch.full((3,), index), SimpleNamespace(points=torch.ones(2))
+
+    examples = list(workers.made_ahead(make, [4, 2], 1, torch.device("cpu")))
+    assert [values.tolist() for values, _ in examples] == [[4] * 3, [2] * 3]
+    assert not any(values.is_shared() or hints.points.is_shared() for values, hints in examples)
 
 
 def test_a_workers_error_keeps_its_message(tmp_path, monkeypatch):

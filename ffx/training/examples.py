@@ -165,7 +165,7 @@ def example_from_capture(truth: sim.Capture) -> Example:
     """
     snapshot = truth.snapshot
     assert truth.scene is not None
-    views, pair, hints = Fuser(snapshot.rig, model="sgm").model_inputs(
+    views, pair, hints = Fuser(snapshot.rig, "cpu", "sgm").model_inputs(
         snapshot.main, snapshot.wide, snapshot.tof
     )
     pose = np.eye(4)

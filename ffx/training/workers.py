@@ -5,8 +5,10 @@ Threads would not do: much of an example's time is Python's, and so is much of a
 
 import gc
 import os
+import pickle
 import shutil
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,14 +62,16 @@ def made_ahead(
     threads = cv2.getNumThreads()
     cv2.setNumThreads(1)
     try:
-        examples = iter(loader)
+        # The loader pins memory for the current GPU, and would open a context on the first one.
+        with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+            examples = iter(loader)
     finally:
         cv2.setNumThreads(threads)
     for example in examples:
         if isinstance(example, Exception):
             raise example
         layout, memory = example
-        yield _unpacked(layout, memory.to(device, non_blocking=True))
+        yield _unpacked(pickle.loads(layout), memory.to(device, non_blocking=True))
 
 
 @dataclass(frozen=True)
@@ -100,7 +104,8 @@ class _Packing(Dataset[Any]):
             parts.extend([flat.view(torch.uint8), padding])
             return slot
 
-        layout = tree_map_only(Tensor, pack, example)
+        # Any other tensors go by value. In shared memory, each would keep a file open.
+        layout = pickle.dumps(tree_map_only(Tensor, pack, example))
         return layout, torch.cat(parts)
 
 
