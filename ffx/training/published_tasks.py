@@ -73,8 +73,9 @@ class PairTask(Task):
         crop = Crop.at_random(prepared.images.shape, self.recipe.crop, flip_probability, random)
         tof = self.crop_tof(crop, prepared.hints)
         if tof is None:
-            zeros = torch.zeros
-            tof = TofSamples(xy=zeros((1, 0, 2)), disparity=zeros((1, 0)), weight=zeros((1, 0)))
+            tof = TofSamples(
+                xy=torch.zeros(1, 0, 2), disparity=torch.zeros(1, 0), weight=torch.zeros(1, 0)
+            )
         return PairBatch(crop.apply(prepared.images), prepared.targets.cropped(crop), tof)
 
     def collate(self, crops: list[PairBatch]) -> PairBatch:

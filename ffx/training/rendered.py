@@ -132,17 +132,14 @@ def _tof_hints(scene: RenderedScene, random: Generator) -> Hints | None:
         return None
     disparity = scene.focal * scene.baseline * inverse_depth
     sigma = (disparity * (frame.sigma / distance).flatten()).nan_to_num(0, 0)
-    xy, disparity, sigma, confidence = (
-        values[kept] for values in (xy, disparity, sigma, frame.confidence.flatten())
-    )
-    return Hints(xy, disparity, sigma, confidence, factor)
+    return Hints(xy[kept], disparity[kept], sigma[kept], frame.confidence.flatten()[kept], factor)
 
 
 def _bias(hints: Hints, disparity: NumpyArray) -> float:
     """The median ratio of the hints to the true disparity."""
-    x, y = (hints.xy.cpu().numpy() + 0.5).astype(int).T
+    x, y = (hints.xy.numpy() + 0.5).astype(int).T
     true = disparity[y.clip(0, disparity.shape[0] - 1), x.clip(0, disparity.shape[1] - 1)]
-    ratios = hints.disparity.cpu().numpy()[true > 0] / true[true > 0]
+    ratios = hints.disparity.numpy()[true > 0] / true[true > 0]
     return float(np.median(ratios)) if len(ratios) else 1.0
 
 

@@ -18,6 +18,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, Dataset
 
+from ffx.core.launcher import local_world_size
+
 #: How many examples each worker makes ahead. More hides a slow example better.
 _EXAMPLES_AHEAD = 6
 #: The cores that are left to the training process, and the most workers for one GPU.
@@ -29,16 +31,13 @@ _ALIGNMENT = 16
 
 
 def default_workers(device: torch.device) -> int:
-    """None for the CPU, which training keeps busy. A container may have little shared memory."""
+    """Zero for the CPU, which training keeps busy. A container may have little shared memory."""
     if device.type != "cuda":
         return 0
-    cores = max(len(os.sched_getaffinity(0)) // _local_processes() - _OWN_CORES, 1)
-    shared_bytes = shutil.disk_usage("/dev/shm").free // _local_processes()
+    processes = local_world_size()
+    cores = max(len(os.sched_getaffinity(0)) // processes - _OWN_CORES, 1)
+    shared_bytes = shutil.disk_usage("/dev/shm").free // processes
     return min(cores, shared_bytes // _SHARED_BYTES_PER_WORKER, _MAX_WORKERS)
-
-
-def _local_processes() -> int:
-    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
 def made_ahead(
@@ -82,6 +81,10 @@ class _Slot:
     shape: torch.Size
     dtype: torch.dtype
 
+    def view_of(self, memory: Tensor) -> Tensor:
+        end = self.start + self.shape.numel() * self.dtype.itemsize
+        return memory[self.start : end].view(self.dtype).view(self.shape)
+
 
 class _Packing(Dataset[Any]):
     """Packs each example's tensors into one, since passing a tensor on has a fixed cost."""
@@ -94,26 +97,25 @@ class _Packing(Dataset[Any]):
             example = self.make(index)
         except (ValueError, OSError) as error:
             return error  # the loader would put a traceback into the message
-        parts: list[Tensor] = []
+        placed: list[tuple[_Slot, Tensor]] = []
+        size = 0
 
-        def pack(tensor: Tensor) -> _Slot:
-            slot = _Slot(sum(map(len, parts)), tensor.shape, tensor.dtype)
-            flat = tensor.new_empty(tensor.numel())
-            flat.view(tensor.shape).copy_(tensor)
-            padding = torch.zeros(-flat.nbytes % _ALIGNMENT, dtype=torch.uint8)
-            parts.extend([flat.view(torch.uint8), padding])
+        def place(tensor: Tensor) -> _Slot:
+            nonlocal size
+            slot = _Slot(size, tensor.shape, tensor.dtype)
+            size += tensor.nbytes + -tensor.nbytes % _ALIGNMENT
+            placed.append((slot, tensor))
             return slot
 
         # Any other tensors go by value. In shared memory, each would keep a file open.
-        layout = pickle.dumps(tree_map_only(Tensor, pack, example))
-        return layout, torch.cat(parts)
+        layout = pickle.dumps(tree_map_only(Tensor, place, example))
+        memory = torch.empty(size, dtype=torch.uint8)
+        for slot, tensor in placed:
+            slot.view_of(memory).copy_(tensor)
+        return layout, memory
 
 
 def _unpacked(layout: Any, memory: Tensor) -> Any:
-    def unpack(slot: _Slot) -> Tensor:
-        end = slot.start + slot.shape.numel() * slot.dtype.itemsize
-        return memory[slot.start : end].view(slot.dtype).view(slot.shape)
-
     # A copy on the CPU frees the shared memory, and the file that it keeps open.
     memory = memory.clone() if memory.is_cpu else memory
-    return tree_map_only(_Slot, unpack, layout)
+    return tree_map_only(_Slot, lambda slot: slot.view_of(memory), layout)
