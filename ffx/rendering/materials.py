@@ -123,7 +123,8 @@ class Palette:
 
     def polished(self, colour: NumpyArray) -> Material:
         """Car paint, or tinted glass that nothing shows through."""
-        return replace(self.blank(colour), gloss=1.3, roughness=log_uniform(self.random, 0.01, 0.1))
+        gloss, roughness = self.random.uniform(1, 3), log_uniform(self.random, 0.004, 0.06)
+        return replace(self.blank(colour), gloss=gloss, roughness=roughness)
 
     def metal(self) -> Material:
         random = self.random
@@ -136,7 +137,7 @@ class Palette:
         return replace(self.metal(), roughness=0.002, contrast=0.0)
 
     def glass(self) -> Material:
-        colour = self.random.uniform(0.5, 0.95) * np.exp(self.random.normal(0, 0.08, 3))
+        colour = self.random.uniform(0.2, 0.95) * np.exp(self.random.normal(0, 0.08, 3))
         return Material(self._tint(0, colour), roughness=0.005, gloss=2.0, glass=1.0)
 
     def lamp(self) -> Material:

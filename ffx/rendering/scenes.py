@@ -1,6 +1,6 @@
 """Random scenes: furnished rooms, still lifes, streets, gardens and floating clutter."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +12,11 @@ from ffx.rendering.assets import Assets
 from ffx.rendering.materials import Palette
 from ffx.rendering.meshes import box, rotation
 from ffx.rendering.things import Thing, Workshop, placed
+from ffx.rendering.vehicles import vehicle
 from ffx.sim.layouts import log_uniform
 
 #: The share of scenes of each kind.
-KINDS = {"room": 0.46, "still life": 0.18, "clutter": 0.14, "street": 0.12, "garden": 0.1}
+KINDS = {"room": 0.46, "still life": 0.18, "clutter": 0.11, "street": 0.17, "garden": 0.08}
 #: How far away the sun is put, in metres.
 _SUN_DISTANCE = 1e3
 
@@ -254,6 +255,7 @@ def _street(shop: Workshop) -> _Layout:
     random, palette = shop.random, shop.palette
     half, parts = random.uniform(3, 8), _ground(shop, 4)
     asphalt = palette.blank(np.full(3, random.uniform(0.05, 0.25)))
+    asphalt = replace(asphalt, contrast=log_uniform(random, 0.05, 1))
     parts.append((box((2 * half, 0.01, 200)), asphalt))
     line = random.uniform(-2, 2)
     dashes = [
@@ -284,45 +286,19 @@ def _street(shop: Workshop) -> _Layout:
                 sign = placed(shop.board(*random.uniform(0.3, 1, 2)), (0, top - 0.3, 0.1))
                 parts += placed([(pole, palette.any(1)), *sign], spot)
             else:
-                parts += placed(shop.fence(), spot, random.choice([0, np.pi / 2]), 1.5)
-    for _ in range(random.integers(1, 9)):
-        spot = (random.uniform(-1, 1) * half, 0, -log_uniform(random, 6, 45))
-        parts += placed(_vehicle(shop), spot, random.choice([0, np.pi]) + random.normal(0, 0.3))
+                fence = shop.fence(log_uniform(random, 1, 10))
+                parts += placed(fence, spot, random.choice([0, np.pi / 2]), 1.5)
     eye = np.array([random.uniform(-0.6, 0.6) * half, random.uniform(0.8, 2), 0])
+    for lane in np.arange(0.9 - half, half, 2.7):
+        # In the camera's own lane, the nearest vehicle keeps its distance.
+        away = random.uniform(3, 12) + 3 * (abs(lane - eye[0]) < 1.5)
+        for _ in range(random.integers(4)):
+            turn = random.choice([0, np.pi]) + random.normal(0, 0.8 if shop.chance(0.2) else 0.05)
+            parts += placed(vehicle(shop), (lane, 0, -away), turn)
+            away += log_uniform(random, 5, 20)
     return _Layout(
         parts, eye, eye + 10 * np.array([random.normal(0, 0.25), random.uniform(-0.2, 0.03), -1])
     )
-
-
-def _vehicle(shop: Workshop) -> Thing:
-    """One of the assets', or a rounded body with glossy paint, and windows dark or clear."""
-    if shop.assets.vehicles and shop.chance(0.5):
-        return shop.model(shop.assets.vehicles, shop.uniform(3, 4.5))
-    palette, (width, waist, length) = shop.palette, shop.uniform([1.6, 0.6, 3.6], [1.9, 0.9, 4.8])
-    body = meshes.cushion((width, waist, length), shop.uniform(0.2, 0.45), (0, 0.22, 0))
-    cabin = meshes.cushion(
-        (0.9 * width, 1.3, 0.62 * length), shop.uniform(0.3, 0.6), (0, waist - 0.45, -0.2)
-    )
-    tyres = [
-        meshes.cushion((0.25, 0.65, 0.65), 0.9, (x * width, 0, z * length))
-        for x in (-0.45, 0.45)
-        for z in (-0.3, 0.3)
-    ]
-    trim = [
-        box(
-            shop.uniform([0.2, 0.06, 0.95 * length], [0.6, 0.18, length]),
-            (x, shop.uniform(0.4, 0.6), 0),
-        )
-        for x in (-0.4, 0.4)
-    ]
-    roof = meshes.cushion((0.86 * width, 0.2, 0.56 * length), 0.4, (0, waist + 0.68, -0.2))
-    seats = [meshes.cushion((0.45, 0.5, 0.2), 0.5, (x * width, waist, 0)) for x in (-0.22, 0.22)]
-    return [
-        (meshes.joined([body, roof]), palette.polished(palette.colour())),
-        (cabin, palette.glass() if shop.chance(0.6) else palette.polished(np.full(3, 0.015))),
-        (meshes.joined(tyres + seats), palette.blank(np.full(3, 0.02))),
-        (meshes.joined(trim), palette.any(0.4)),
-    ]
 
 
 def _garden(shop: Workshop) -> _Layout:

@@ -255,6 +255,13 @@ class Renderer:
             hit, outward, towards
         )
 
+    def _behind_glass(self, hit: Hit, direction: Lanes) -> Lanes:
+        """The radiance through one pane, or through two, as in a car."""
+        first = self._bounce(hit, direction, 0.003, hit.glass > 0)
+        second = self._bounce(first, direction, 0.003, first.glass > 0)
+        near, far = (self._seen_from_afar(h, direction, self._sky) for h in (first, second))
+        return dr.select(first.found & (first.glass > 0), first.albedo * far, near)
+
     def _shade(
         self, hit: Hit, direction: Lanes, share: Lanes, diffuse: Lanes, mirrored: Lanes
     ) -> Lanes:
@@ -268,9 +275,7 @@ class Renderer:
         )
 
         fresnel = self._fresnel(hit, -dr.dot(hit.normal, direction))
-        behind = self._seen_from_afar(
-            self._bounce(hit, direction, 0.003, hit.glass > 0), direction, self._sky
-        )
+        behind = self._behind_glass(hit, direction)
         beneath = dr.select(hit.glass > 0, 0.1 * diffuse + 0.6 * behind, diffuse) * (1 - hit.metal)
         radiance += dr.lerp(hit.albedo * beneath, mirrored, fresnel) + hit.albedo * hit.emission
         return dr.select(hit.found, radiance, self._sky_along(direction, self._sky))

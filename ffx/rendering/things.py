@@ -156,8 +156,8 @@ class Workshop:
         upright = [box((bar, height, depth), (x, 0, 0)) for x in xs]
         return joined(upright + [box((width, bar, 0.9 * depth), (0, y, 0)) for y in ys])
 
-    def fence(self) -> Thing:
-        width, height = self.uniform([0.6, 0.5], [2.5, 1.9])
+    def fence(self, width: float | None = None) -> Thing:
+        width, height = width or self.uniform(0.6, 2.5), self.uniform(0.5, 1.9)
         return [
             (self.bars(width, height, log_uniform(self.random, 0.05, 0.4)), self.palette.any(1))
         ]
@@ -172,7 +172,8 @@ class Workshop:
         return [(joined(body), cover), *self.objects_on(width / 2, 0.4, (0, 0.41, 0), 0.5)]
 
     def shelves(self) -> Thing:
-        width, height, depth = self.uniform([0.6, 0.8, 0.22], [1.8, 2.2, 0.5])
+        width = log_uniform(self.random, 0.6, 3.5)
+        height, depth = self.uniform([0.8, 0.22], [2.2, 0.55])
         board, count = self.uniform(0.012, 0.04), int(height / self.uniform(0.28, 0.55)) + 1
         levels = np.linspace(0.05, height, count + 1)
         frame = [box((width, board, depth), (0, y - board, 0)) for y in levels]
@@ -180,9 +181,10 @@ class Workshop:
             frame += [box((board, height, depth * 1.01), (x * width, 0, 0)) for x in (-0.5, 0.5)]
         else:
             frame.append(self._legs(width, height, depth))
-        if self.chance(0.5):
-            frame.append(box((width, height, 0.01), (0, 0, -depth / 2)))
         thing = [(joined(frame), self.palette.any(1))]
+        if self.chance(0.6):
+            back = self.palette.wall() if self.chance(0.6) else thing[0][1]
+            thing.append((box((width, height, 0.01), (0, 0, -depth / 2)), back))
         for y in levels[:-1]:
             room = 0.85 * (levels[1] - levels[0])
             if self.chance(0.3):
