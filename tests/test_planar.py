@@ -157,12 +157,21 @@ def test_an_augmented_pair_still_matches_its_label(two_walls, seed):
     assert (example.hints is not None) == (seed < 3)
 
 
+def test_a_pairs_black_margin_has_no_label(two_walls, monkeypatch):
+    monkeypatch.setattr("ffx.training.rendered._BLACK_MARGIN_SHARE", 1)
+    example = pair_example(two_walls, True, np.random.default_rng(0))
+    is_black = (example.pair.left_pyramid.image == 0).all(2)
+    assert 0 < is_black.float().mean() < 0.25
+    assert example.disparity.isnan().equal(is_black)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_a_photos_hints_agree_with_its_label(two_walls, seed):
     photo, hints, label = photo_example(two_walls, np.random.default_rng(seed))
     assert photo.image.shape[:2] == label.shape
     evidence, unit = gather_photo_evidence(photo, hints)
-    assert (evidence.disparities * unit / label - 1).abs().flatten(2).median(2).values.max() < 0.03
+    errors = (evidence.disparities * unit / label - 1).abs().flatten(2).median(2).values
+    assert errors.max() < 0.01 + 2 * (hints.sigma / hints.disparity).median()
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -18,12 +18,14 @@ pytest.importorskip("ffx.rendering.backend", exc_type=ImportError)
 import trimesh
 
 from ffx.rendering.assets import Assets, asset_files
-from ffx.rendering.materials import Material
+from ffx.rendering.materials import Material, Palette
 from ffx.rendering.meshes import box, panel, rotation
 from ffx.rendering.multipath import tof_emitter, trace_multipath
 from ffx.rendering.scenes import Light, World
 from ffx.rendering.shading import Renderer, View
 from ffx.rendering.surfaces import Mipmaps, Surfaces
+from ffx.rendering.things import Workshop, placed
+from ffx.rendering.vehicles import vehicle
 
 SIZE, FOCAL = (96, 64), 80.0
 CENTRE = View(SIZE, FOCAL, np.zeros(3))
@@ -72,6 +74,26 @@ def test_the_truth_lies_on_glass_and_tof_sees_through_it(renderer_of):
     renderer = renderer_of(wall(3), wall(1, replace(GREY, glass=1.0, roughness=0.005)))
     assert np.allclose(renderer.colour(CENTRE)[1], 1, atol=1e-4)
     assert np.allclose(renderer.infrared(CENTRE)[1], 1 / 3, atol=1e-3)
+
+
+@pytest.mark.parametrize("panes", [1, 2])
+def test_what_lies_behind_panes_of_glass_shows_through_them(renderer_of, panes):
+    glass = [wall(1 + n / 2, replace(GREY, glass=1.0, roughness=0.005)) for n in range(panes)]
+    lamp = box((1, 9, 0.1), (0.5, -4, -3)), replace(GREY, emission=5.0)
+    light, _ = renderer_of(lamp, *glass).colour(CENTRE)
+    assert light[32, 50:70].min() > 3 * light[32, 26:46].max()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_cars_body_is_closed_and_has_windows_above_its_doors(renderer_of, seed):
+    shop = Workshop(Palette(Assets(generated=1), np.random.default_rng(seed)))
+    body, windows, bumpers = vehicle(shop)[:3]
+    assert windows[0].corners[..., 1].min() > 0.7
+    rays = abs(np.arange(SIZE[0]) - (SIZE[0] - 1) / 2) < 6
+    for turn in (0, np.pi / 2, np.pi):
+        # From the height of its doors, the near side hides everything beyond the car's middle.
+        car = placed([body, windows, bumpers], (0, -0.5, -6), turn)
+        assert renderer_of(*car).inverse_depth(CENTRE)[31:33, rays].min() > 1 / 5.5
 
 
 def test_multipath_lengthens_a_corner_and_spares_a_flat_wall(renderer_of):
@@ -164,6 +186,18 @@ def test_cameras_keep_an_edge_where_it_is(seed):
     for image in photograph([light, light], [disparity] * 2, np.random.default_rng(seed)):
         assert image.dtype == torch.uint8 and image.shape == (32, 64, 3)
         assert abs(int(image.float().mean((0, 2)).diff().argmax()) - 39) <= 1
+
+
+def test_some_rigs_put_the_same_blotches_on_both_views_of_a_blank_wall():
+    light, disparity = np.full((96, 128, 3), 0.3, np.float32), np.zeros((96, 128), np.float32)
+    correlations = []
+    for seed in range(60):
+        pair = photograph([light, light], [disparity] * 2, np.random.default_rng(seed))
+        greys = [image.float().mean(2).numpy() for image in pair]
+        # A band-pass filter leaves out the vignetting, which every rig's views share.
+        bands = [np.diff(cv2.blur(grey, (3, 3)), 2, axis=1).flatten() for grey in greys]
+        correlations.append(np.corrcoef(bands)[0, 1])
+    assert np.nanmax(correlations) > 0.3 and abs(np.nanmedian(correlations)) < 0.05
 
 
 def test_lidar_turns_a_step_into_a_ramp_and_keeps_the_levels():

@@ -15,6 +15,7 @@ from ffx.geometry.numbers import NumpyArray
 from ffx.sim.layouts import log_uniform
 
 _GREY_SHARE, _PROJECTOR_SHARE = 0.2, 0.06
+_UNEVEN_SHARE, _ONE_CAMERA_SHARE = 0.6, 0.25
 
 
 def photograph(
@@ -29,7 +30,7 @@ def photograph(
     is_grey = random.random() < _GREY_SHARE
     # Automatic exposure aims at a mean brightness, and stops short of washing the image out.
     exposure = min(
-        log_uniform(random, 0.07, 0.45) / (lights[0][::8, ::8].clip(0, 1).mean() + 1e-6), 2.5
+        log_uniform(random, 0.05, 0.45) / (lights[0][::8, ::8].clip(0, 1).mean() + 1e-6), 2.5
     )
     colours = _colour_matrix(random, is_grey) * exposure
     if random.random() < _PROJECTOR_SHARE / _GREY_SHARE and is_grey:
@@ -43,10 +44,18 @@ def photograph(
     # A stereo head's cameras are alike. A phone's are not.
     mismatch = random.choice([0.005, 0.03, 0.15], p=[0.35, 0.35, 0.3])
 
+    # Dust, smears and a sensor's own unevenness mislead a matcher on a blank wall. They mislead
+    # it most if one camera takes both views, since they then match at zero disparity.
+    unevenness = log_uniform(random, 0.002, 0.03) * (random.random() < _UNEVEN_SHARE)
+    is_one_camera = random.random() < _ONE_CAMERA_SHARE
+    response = _response(lights[0].shape[:2], unevenness, random)
+
     images = []
     for light in lights:
         gains = np.exp(random.normal(0, mismatch) * 1.5 + random.normal(0, mismatch / 2, 3))
-        light = cv2.transform(light, colours * gains[: len(colours), None])
+        if not is_one_camera:
+            response = _response(light.shape[:2], unevenness, random)
+        light = cv2.transform(light * response, colours * gains[: len(colours), None])
         light = _through_lens(
             light,
             blur + abs(random.normal(0, 2.5 * mismatch)),
@@ -77,6 +86,22 @@ def _colour_matrix(random: Generator, is_grey: bool) -> NumpyArray:
     if random.random() < 0.4:
         mixing = random.permutation(mixing)
     return mixing * np.exp(random.normal(0, 0.12, (3, 1)))
+
+
+def _response(shape: tuple[int, ...], unevenness: float, random: Generator) -> NumpyArray:
+    """Each pixel's gain (H, W, 1) around 1: blotches of three sizes, and at times stripes."""
+    height, width = shape
+    gain = np.ones(shape, np.float32)
+    if not unevenness:
+        return gain[..., None]
+    for side, strength in ((150, 2), (25, 0.7), (3, 0.4)):
+        side *= log_uniform(random, 0.5, 2)
+        knots = random.standard_normal((int(height / side) + 2, int(width / side) + 2), np.float32)
+        knots *= unevenness * strength * random.uniform(0, 1.5)
+        gain += cv2.resize(knots, (width, height), interpolation=cv2.INTER_CUBIC)
+    if random.random() < 0.2:
+        gain += random.normal(0, unevenness / 2, width)
+    return gain[..., None]
 
 
 def _with_dots(

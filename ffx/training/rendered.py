@@ -34,6 +34,8 @@ _MIN_TOF_CONFIDENCE, _MIN_HINTS = 0.05, 30
 _UNBIASED_SHARE = 0.65
 #: How often a pair without ToF is given its disparity range. Otherwise a coarse match finds one.
 _KNOWN_RANGE_SHARE = 0.4
+#: How often both images have black margins that no mask marks, as other rectifiers leave them.
+_BLACK_MARGIN_SHARE = 0.1
 #: The share of photos whose depth is a registered map, as a phone gives, and not a ToF camera's.
 _REGISTERED_SHARE = 0.55
 #: A photo's pixels to one of that map's.
@@ -60,10 +62,14 @@ def pair_example(scene: RenderedScene, with_tof: bool, random: Generator) -> Exa
         lights[1] = _misaligned(lights[1], random)
 
     left, right = photograph(lights, [np.nan_to_num(d) for d in disparities], random)
+    label = torch.from_numpy(disparities[0])
+    if random.random() < _BLACK_MARGIN_SHARE:
+        in_left, in_right = (_warped_frame(label.shape, random) for _ in range(2))
+        left, right = left * in_left[..., None], right * in_right[..., None]
+        label = label.where(in_left, math.nan)
     seen = _window(right.shape[:2], 0.1, random) if random.random() < 0.15 else None
     masked = ImagePyramid(right if seen is None else right * seen[..., None], seen)
     low, high = np.nanpercentile(disparities[0][::4, ::4], [0.2, 99.8]).tolist()
-    label = torch.from_numpy(disparities[0])
     is_range_known = hints is not None or random.random() < _KNOWN_RANGE_SHARE
     span = (max(low - 4, -1), high + 4) if is_range_known else None
     return Example(Pair(left, masked, span), hints, label)
@@ -98,6 +104,16 @@ def _window(shape: tuple[int, ...], max_border: float, random: Generator) -> Ten
     mask = torch.zeros(shape, dtype=torch.bool)
     mask[top : shape[0] - bottom, left : shape[1] - right] = True
     return mask
+
+
+def _warped_frame(shape: tuple[int, ...], random: Generator) -> Tensor:
+    """A mask (H, W) with the tilted and bowed outline of a camera's image after rectification."""
+    y, x = torch.meshgrid(*(torch.linspace(-1, 1, side) for side in shape), indexing="ij")
+    scale = 1 + random.uniform(-0.03, 0.06) + random.normal(0, 0.02) * (x**2 + y**2)
+    shift_x, shift_y, tilt = random.normal(0, 0.03, 3).tolist()
+    return ((scale * x + tilt * y + shift_x).abs() < 1) & (
+        (scale * y - tilt * x + shift_y).abs() < 1
+    )
 
 
 def _tof_hints(scene: RenderedScene, random: Generator) -> Hints | None:
