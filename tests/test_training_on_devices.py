@@ -1,4 +1,4 @@
-"""What makes training quick on a GPU must not change its steps: workers, graphs and padding."""
+"""What makes training quick must not change its steps: workers, graphs, padding and bfloat16."""
 
 import multiprocessing
 import shutil
@@ -11,6 +11,7 @@ from second_device import second_device
 from torch.utils._pytree import tree_leaves
 
 from ffx import ops
+from ffx.models.lite import layers
 from ffx.ops import graph
 from ffx.training import Recipe, Trainer, optimiser, planar_task, workers
 from ffx.training.examples import Examples
@@ -105,6 +106,34 @@ def test_the_width_of_a_batchs_volume_does_not_change_the_loss(tmp_path, monkeyp
 
     monkeypatch.setattr(trainer.network, "forward", widest)
     assert trainer.task.loss(batch)[0].item() == pytest.approx(narrow, abs=1e-4)
+
+
+def test_bfloat16_rounds_only_planars_wide_layers(tmp_path, monkeypatch):
+    def gradient(precision):
+        trainer = Trainer(tiny("planar", "pretrained=true", f"precision={precision}"), tmp_path)
+        grads, _ = trainer._gradients(trainer.batches[0])
+        return torch.cat([grad.flatten() for grad in grads])
+
+    exact, rounded = gradient("float32"), gradient("bfloat16")
+    assert not torch.equal(rounded, exact)
+    assert torch.cosine_similarity(rounded, exact, 0) > 0.98
+    monkeypatch.setattr(layers, "_MIN_AUTOCAST_CHANNELS", 1000)
+    assert torch.equal(gradient("bfloat16"), exact)
+
+
+def test_muon_in_bfloat16_gives_nearly_the_same_update():
+    momenta = [torch.randn((24, 16, 3, 3), generator=torch.Generator().manual_seed(0))]
+    (exact,), (rounded,) = (
+        optimiser._muon_updates(momenta, dtype) for dtype in (torch.float32, torch.bfloat16)
+    )
+    assert rounded.dtype == torch.float32
+    assert 0 < (rounded - exact).norm() < 0.1 * exact.norm()
+
+
+@pytest.mark.parametrize("model", ["lite", "edges"])
+def test_the_small_networks_refuse_bfloat16(model):
+    with pytest.raises(ValueError, match=f"precision must be float32 for {model}"):
+        tiny(model, "precision=bfloat16")
 
 
 def test_muon_gives_the_same_updates_with_padding():

@@ -1,11 +1,12 @@
 """The optimiser: AdamW (Loshchilov and Hutter, ICLR 2019), with or without Muon for the filters.
 
 Muon (Jordan et al., 2024) orthogonalises each weight matrix's momentum. It is written out here
-because torch.optim.Muon takes no convolution filters, and works in bfloat16, which many CPUs
+because torch.optim.Muon takes no convolution filters, and always works in bfloat16, which many CPUs
 emulate slowly.
 """
 
 from collections import defaultdict
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -26,16 +27,26 @@ _MIN_PADDED_SIDE = 64
 class Optimiser:
     """torch's AdamW, with Muon in its place for the filters if `muon`. Only filters decay.
 
+    Args:
+        dtype: the precision in which Muon orthogonalises.
+
     Attributes:
         state: what a checkpoint keeps: the first and the second moment of each parameter's
             gradient, as "mean/<name>" and "squares/<name>". Muon needs only the first.
     """
 
-    def __init__(self, network: nn.Module, weight_decay: float, muon: bool) -> None:
+    def __init__(
+        self,
+        network: nn.Module,
+        weight_decay: float,
+        muon: bool,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
         self.weight_decay, self.state = weight_decay, dict[str, Tensor]()
         self._filters: list[Tensor] = []
         self._momenta: list[Tensor] = []
-        self._muon_updates = replayed(_muon_updates, next(network.parameters()).device)
+        device = next(network.parameters()).device
+        self._muon_updates = replayed(partial(_muon_updates, dtype=dtype), device)
         moments: dict[Tensor, dict[str, Tensor]] = {}
         groups = []
         for name, parameter in network.named_parameters():
@@ -85,7 +96,7 @@ def _is_filter(parameter: Tensor) -> bool:
     return parameter.ndim in (2, 4, 5)
 
 
-def _muon_updates(momenta: list[Tensor]) -> list[Tensor]:
+def _muon_updates(momenta: list[Tensor], dtype: torch.dtype = torch.float32) -> list[Tensor]:
     """Each filter's update at a learning rate of 1.
 
     Matrices are orthogonalised in batches. On a GPU, where launches cost more than arithmetic,
@@ -100,7 +111,7 @@ def _muon_updates(momenta: list[Tensor]) -> list[Tensor]:
         shape = matrix.shape if matrix.is_cpu else tuple(map(_padded_side, matrix.shape))
         batches[shape].append((matrix, result))
     for shape, members in batches.items():
-        padded = momenta[0].new_zeros((len(members), *shape))
+        padded = momenta[0].new_zeros((len(members), *shape), dtype=dtype)
         for slot, (matrix, _) in zip(padded, members, strict=True):
             slot[: len(matrix), : matrix.shape[1]] = matrix
         for slot, (_, result) in zip(_orthogonalised(padded), members, strict=True):

@@ -90,8 +90,8 @@ class Recipe:
         pretrained: Whether to start from given weights. For `planar`, `lite` and `edges`, they
             default to those that come with ffx.
         optimiser: "muon" for Muon on the filters and AdamW on the rest, or "adamw" for all.
-        precision: "float32", "bfloat16", or "auto" for bfloat16 where the hardware has it. `lite`,
-            `planar` and `edges` take only float32.
+        precision: "float32", "bfloat16", or "auto" for bfloat16 where the hardware has it. `lite`
+            and `edges` take only float32.
         iters: The number of `raft`'s iterations.
         augment: Whether to vary the geometry and the colours of pairs and triplets.
         labels: A triplet's labels: "nerf", "sgm_pair", "sgm_triplet" or "none".
@@ -149,10 +149,8 @@ class Recipe:
             raise ValueError(
                 "labels and photometric are both none, so there is nothing to learn from"
             )
-        if self.model in SHIPPED_MODELS and self.precision != "float32":
-            raise ValueError(
-                f"precision must be float32 for {self.model}, whose values are disparities"
-            )
+        if self.model in ("lite", "edges") and self.precision != "float32":
+            raise ValueError(f"precision must be float32 for {self.model}: it gains no speed")
         if self.photo_share and self.model != "planar":
             raise ValueError(f"photo_share must be 0 for {self.model}, which needs two images")
         for name, number_rule in _NUMBER_RULES.items():

@@ -160,7 +160,9 @@ class Trainer:
                 f"{self.process_group.world_size} processes cannot share a batch of {recipe.batch}"
             )
         self.network = self.task.network.to(self.device)
-        self.optimiser = Optimiser(self.network, recipe.weight_decay, recipe.optimiser == "muon")
+        self._dtype = _compute_dtype(recipe.precision, self.device)
+        is_muon = recipe.optimiser == "muon"
+        self.optimiser = Optimiser(self.network, recipe.weight_decay, is_muon, self._dtype)
         if resumes:
             check_state(self._state(), state, self.checkpoint)
             for name, tensor in self.optimiser.state.items():
@@ -263,8 +265,7 @@ class Trainer:
 
     def _gradients(self, batch: Any) -> tuple[list[Tensor], Tensor]:
         """Each parameter's gradient, and the loss with the two errors of `Progress`."""
-        precision = self.recipe.precision
-        is_mixed = precision == "bfloat16" or (precision == "auto" and _has_bfloat16(self.device))
+        is_mixed = self._dtype == torch.bfloat16
         with torch.autocast(self.device.type, torch.bfloat16, enabled=is_mixed):
             loss, errors = self.task.loss(batch)
         parameters = list(self.network.parameters())
@@ -298,6 +299,11 @@ class Trainer:
 def _learning_rate_factor(step: int, steps: int) -> float:
     """A trapezoidal schedule: linear warm-up, a plateau, and linear decay to zero."""
     return min((step + 1) / _WARM_UP_STEPS, 1, (1 - step / steps) / _DECAY_SHARE)
+
+
+def _compute_dtype(precision: str, device: torch.device) -> torch.dtype:
+    is_mixed = precision == "bfloat16" or (precision == "auto" and _has_bfloat16(device))
+    return torch.bfloat16 if is_mixed else torch.float32
 
 
 def _has_bfloat16(device: torch.device) -> bool:

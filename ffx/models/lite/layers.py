@@ -2,15 +2,20 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from ffx import ops
 from ffx.layouts.candidates import FEATURES
 from ffx.ops import fused
+from ffx.reference import dense as reference
 
 #: Added to a descriptor's squared length before it is normalised, so that a descriptor of mere
 #: noise stays short and correlates weakly. The shipped weights were trained with this value.
 _DESCRIPTOR_EPSILON = 4.0
+#: Under autocast, a 3 × 3 layer runs in half precision if it has so many inputs and outputs. The
+#: other layers read or write images, descriptors and disparities, which need all of their digits.
+_MIN_AUTOCAST_CHANNELS = 24
 
 
 class PointwiseConvolution(nn.Linear):
@@ -123,7 +128,9 @@ def _convolve(
     relu_before: bool = False,
     relu_after: bool = False,
 ) -> Tensor:
-    """`ops.convolve`, whose own arguments have no defaults."""
-    return ops.convolve(
-        parts, weight, bias, addend, stride, padding, dilation, relu_before, relu_after
-    )
+    """`ops.convolve`, whose own arguments have no defaults. The result is always float32."""
+    arguments = parts, weight, bias, addend, stride, padding, dilation, relu_before, relu_after
+    is_wide = weight.shape[2] == 3 and min(weight.shape[:2]) >= _MIN_AUTOCAST_CHANNELS
+    if is_wide and torch.is_autocast_enabled(weight.device.type):
+        return reference.convolve(*arguments).float()
+    return ops.convolve(*arguments)
