@@ -94,7 +94,7 @@ def _response(shape: tuple[int, ...], unevenness: float, random: Generator) -> N
     gain = np.ones(shape, np.float32)
     if not unevenness:
         return gain[..., None]
-    for side, strength in ((150, 2), (25, 0.7), (3, 0.4)):
+    for side, strength in ((150.0, 2), (25.0, 0.7), (3.0, 0.4)):
         side *= log_uniform(random, 0.5, 2)
         knots = random.standard_normal((int(height / side) + 2, int(width / side) + 2), np.float32)
         knots *= unevenness * strength * random.uniform(0, 1.5)
