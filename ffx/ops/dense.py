@@ -35,6 +35,11 @@ def convolve(
     return {"result": Buffer((batch, outputs, height, width))}
 
 
+def convolve_under_autocast(*arguments: Any) -> Tensor:
+    """`convolve` by torch, in autocast's precision. The result is float32."""
+    return reference.convolve(*arguments).float()
+
+
 @native_op(reference.convolve_volume, _convolve_scratch, cpu_only=True)
 def convolve_volume(slices: Tensor, weight: Tensor, stride: int, **_: Any) -> Buffers:
     depth, _channels, height, width = (

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from ffx import ops
 from ffx.layouts.candidates import FEATURES
 from ffx.ops import fused
-from ffx.reference import dense as reference
+from ffx.ops.dense import convolve_under_autocast
 
 #: Added to a descriptor's squared length before it is normalised, so that a descriptor of mere
 #: noise stays short and correlates weakly. The shipped weights were trained with this value.
@@ -132,5 +132,5 @@ def _convolve(
     arguments = parts, weight, bias, addend, stride, padding, dilation, relu_before, relu_after
     is_wide = weight.shape[2] == 3 and min(weight.shape[:2]) >= _MIN_AUTOCAST_CHANNELS
     if is_wide and torch.is_autocast_enabled(weight.device.type):
-        return reference.convolve(*arguments).float()
+        return convolve_under_autocast(*arguments)
     return ops.convolve(*arguments)
