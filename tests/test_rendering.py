@@ -191,7 +191,7 @@ def test_cameras_keep_an_edge_where_it_is(seed):
 def test_some_rigs_put_the_same_blotches_on_both_views_of_a_blank_wall():
     light, disparity = np.full((96, 128, 3), 0.3, np.float32), np.zeros((96, 128), np.float32)
     correlations = []
-    for seed in range(60):
+    for seed in range(300):  # about one rig in fifty has blotches stronger than its noise
         pair = photograph([light, light], [disparity] * 2, np.random.default_rng(seed))
         greys = [image.float().mean(2).numpy() for image in pair]
         # A band-pass filter leaves out the vignetting, which every rig's views share.

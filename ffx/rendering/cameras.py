@@ -48,12 +48,11 @@ def photograph(
     # it most if one camera takes both views, since they then match at zero disparity.
     unevenness = log_uniform(random, 0.002, 0.03) * (random.random() < _UNEVEN_SHARE)
     is_one_camera = random.random() < _ONE_CAMERA_SHARE
-    response = _response(lights[0].shape[:2], unevenness, random)
 
-    images = []
+    images: list[Tensor] = []
     for light in lights:
         gains = np.exp(random.normal(0, mismatch) * 1.5 + random.normal(0, mismatch / 2, 3))
-        if not is_one_camera:
+        if not (images and is_one_camera):
             response = _response(light.shape[:2], unevenness, random)
         light = cv2.transform(light * response, colours * gains[: len(colours), None])
         light = _through_lens(
