@@ -91,8 +91,8 @@ def test_a_blurred_edge_becomes_a_step_on_the_photo_s_edge(real_device):
     assert bad_share(upsample_depth(photo, small, device=real_device).depth.cpu(), truth) < 0.01
 
 
-# Rows lie 0.3% to 1.4% apart in depth, and `planar` may be over a row off where they are steepest.
-@pytest.mark.parametrize(("model", "worst"), [("classical", 0.002), ("planar", 0.02)])
+# Rows lie 0.3% to 1.4% apart in depth, and `planar` may be about a row off where they are steepest.
+@pytest.mark.parametrize(("model", "worst"), [("classical", 0.002), ("planar", 0.015)])
 def test_texture_leaves_no_mark_on_a_steep_plane(model, worst):
     def plane(height, width):
         return 1 / (0.25 + (np.arange(height) + 0.5) / height)[:, None].repeat(width, 1)
