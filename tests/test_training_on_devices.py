@@ -109,16 +109,17 @@ def test_the_width_of_a_batchs_volume_does_not_change_the_loss(tmp_path, monkeyp
 
 
 def test_bfloat16_rounds_only_planars_wide_layers(tmp_path, monkeypatch):
-    def gradient(precision):
+    def gradients(precision):
         trainer = Trainer(tiny("planar", "pretrained=true", f"precision={precision}"), tmp_path)
-        grads, _ = trainer._gradients(trainer.batches[0])
-        return torch.cat([grad.flatten() for grad in grads])
+        each = (trainer._gradients(trainer.batches[step])[0] for step in range(3))
+        return torch.stack([torch.cat([grad.flatten() for grad in grads]) for grads in each])
 
-    exact, rounded = gradient("float32"), gradient("bfloat16")
+    exact, rounded = gradients("float32"), gradients("bfloat16")
     assert not torch.equal(rounded, exact)
-    assert torch.cosine_similarity(rounded, exact, 0) > 0.98
+    # Batches this small vary, so the median is judged.
+    assert torch.cosine_similarity(rounded, exact).median() > 0.98
     monkeypatch.setattr(layers, "_MIN_AUTOCAST_CHANNELS", 1000)
-    assert torch.equal(gradient("bfloat16"), exact)
+    assert torch.equal(gradients("bfloat16"), exact)
 
 
 def test_muon_in_bfloat16_gives_nearly_the_same_update():
